@@ -3,7 +3,8 @@
 use std::fs;
 
 use idlegrid_api::JobState;
-use idlegrid_common::{Digest, JobId};
+use idlegrid_common::protocol::{Claim, SyncRequest};
+use idlegrid_common::{Address, Digest, JobId, JoinLink};
 use idlegrid_server::store::{Candidate, Election, Store, Term};
 use reqwest::Method;
 use rustix::process::Signal;
@@ -12,10 +13,11 @@ use sqlx::{AnyConnection, Connection};
 
 use crate::support::cluster::{Balancer, Cluster};
 use crate::support::grid::{
-    Grid, endless_job, medium_job, medium_picture, small_job, turntable_job,
+    Grid, endless_job, medium_job, medium_picture, small_job, turntable_job, with,
 };
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::proxy::{Proxy, Record};
 use crate::support::s3::S3;
 use crate::support::scripted::{Scripted, reporting};
 use crate::support::work_dir::{WorkDir, assert_has};
@@ -269,4 +271,72 @@ fn a_server_refuses_to_share_a_database_but_not_its_blobs_and_names_a_bad_bucket
         &["s3://other", "NoSuchBucket"],
     );
     assert_has(&refusal(&mut serve(&format!("{blobs}&regoin=x"))), &["regoin"]);
+}
+
+/// Every path has been used before each change, so that any cache or open connection on it knows the caller.
+#[test]
+fn revoking_and_disabling_take_effect_at_once_on_both_servers_and_behind_a_proxy() {
+    let cluster = Cluster::start(&["--behind-proxy", "--public-url=https://grid.example"]);
+    let [leader, follower] = &cluster.servers;
+    let balancer = Balancer::start(&cluster.servers);
+    // The links name the public address, and a proxy that keeps its connections open stands in for that.
+    let at = |address: &str| {
+        let url = format!("http://{}", address.rsplit('/').next().unwrap());
+        JoinLink { server: Address { url, fingerprint: None }, token: String::new() }
+    };
+    let proxy = Proxy::start(&at(&balancer.link.server.url), Record::default());
+    let paths =
+        [leader.address(), follower.address(), &balancer.link.server.url, &proxy.link.server.url]
+            .map(at);
+    let statuses = |path: &str, token: &str| {
+        paths.each_ref().map(|link| {
+            let call = leader.http.get(format!("{}/api/v1/{path}", link.server.url));
+            call.bearer_auth(token).send().unwrap().status().as_u16()
+        })
+    };
+    for (changer, name) in [(leader, "olga"), (follower, "otto")] {
+        let admin = changer.admin();
+        let owner = changer.person(name, "owner");
+        let token = owner.ask(changer, "POST tokens", json!({"name": "script"}));
+        let link = owner.ask(changer, "POST links", json!({"name": "PCs"}));
+        let join: JoinLink = link["secret"].as_str().unwrap().parse().unwrap();
+        let mut host = Scripted::join_with(follower, name, &join);
+        let secret = host.secret.clone();
+        let account = format!("PATCH accounts/{}", owner.get(changer, "account")["id"]);
+
+        let job = leader.submit(&with(endless_job(), json!({"hosts": "any"})));
+        let grant = host.lease(follower);
+        admin.ask(changer, &format!("PATCH hosts/{}", host.id), json!({"disabled": true}));
+        for server in [leader, follower] {
+            assert_eq!(server.status(job).devices, 0);
+            let claim = Claim {
+                lease: grant.lease.clone(),
+                mac: grant.mac,
+                open: grant.lease.ranges.clone(),
+            };
+            let request =
+                SyncRequest { claims: vec![claim], wants_work: true, ..Default::default() };
+            let reply = host.sync(server, request, &[]);
+            assert!(reply.kept.is_empty() && reply.grants.is_empty());
+        }
+        leader.cancel(job);
+
+        for (path, bearer, change, body, refusal) in [
+            (
+                "jobs",
+                token["secret"].as_str().unwrap(),
+                format!("DELETE tokens/{}", token["id"]),
+                Value::Null,
+                401,
+            ),
+            ("lending", &join.token, format!("DELETE links/{}", link["id"]), Value::Null, 401),
+            ("agent/host", &secret, format!("DELETE hosts/{}", host.id), Value::Null, 401),
+            ("jobs", &owner.0, account.clone(), json!({"role": "volunteer"}), 403),
+            ("account", &owner.0, account, json!({"disabled": true}), 403),
+        ] {
+            assert_eq!(statuses(path, bearer), [200; 4], "before {change}");
+            admin.ask(changer, &change, body);
+            assert_eq!(statuses(path, bearer), [refusal; 4], "after {change}");
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use idlegrid_common::JobId;
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::support::grid::{Grid, endless_job, medium_picture, small_job};
 use crate::support::postgres::Database;
@@ -195,4 +196,23 @@ fn the_manuals_commands_exist_and_its_first_grid_runs() {
     let mut python = std::process::Command::new("python3");
     python.arg(fixture("../tools/check_manual.py")).arg(env!("CARGO_BIN_EXE_idlegrid"));
     Process::ends_with(crate::support::process::isolate(&mut python), 0);
+}
+
+#[test]
+fn an_interrupted_run_names_its_job_and_param_sets_a_kernels_constant() {
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let job = "kind = 'kernel'\nsource = 'k.cl'\niterations = 9\noutput = { type = 'f32' }\nparams = { k = 1 }";
+    std::fs::write(grid.path("job.toml"), job).unwrap();
+    let source = "void iteration(ulong i, __global float *out) { *out = k; }";
+    std::fs::write(grid.path("k.cl"), source).unwrap();
+    let run =
+        |param| grid.client(&["run", "job.toml", "-o", "out.npy", "--no-check", "--json", param]);
+    let typo = Process::ends_with(&mut run("--param=K=2"), 2);
+    assert!(typo.log().contains("K is not among the job file's `params`, which are k"));
+
+    let mut waiting = Process::start(&mut run("--param=k=2.0"));
+    waiting.wait_for_log("job 1: 0%, waiting: no PC has joined the grid");
+    assert_eq!(waiting.end(Signal::INT).code(), Some(1));
+    assert_eq!(waiting.json(), json!({"error": "interrupted", "job": 1}));
+    assert_eq!(json!(grid.status(JobId(1)).spec)["params"].to_string(), r#"{"k":2.0}"#);
 }

@@ -26,6 +26,7 @@ mod packages;
 mod pages;
 mod placement;
 mod power;
+mod reasons;
 mod references;
 mod releases;
 mod render_options;

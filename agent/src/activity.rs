@@ -23,6 +23,8 @@ pub struct Activity {
     pub(crate) sensor_note: Option<String>,
     /// Why the last call to the server failed.
     pub(crate) server_error: Option<String>,
+    /// Whether that error is the server's own answer.
+    pub(crate) is_refused: bool,
     /// Why blocks were last given up. Cleared when the server next acknowledges a result.
     pub(crate) job_error: Option<String>,
 }

@@ -256,18 +256,18 @@ impl ServerConnection {
     }
 }
 
-/// Makes the refusal of a server with another protocol version a transient error. The call will succeed once
+/// Makes the refusal of a server with another protocol version an error that is retried. The call will succeed once
 /// one side is upgraded, so its results must be kept.
 fn retry_if_other_version(error: CallError) -> CallError {
     match error {
         // A server of version 1 fails to parse a claim before it looks at the request's version.
         CallError::Refused(_, detail) if detail.contains("missing field `of`") => {
-            CallError::Transient(format!(
+            CallError::Unavailable(format!(
                 "the agent speaks protocol version {VERSION}, and the server only 1; upgrade the server"
             ))
         }
         CallError::Refused(_, detail) if detail.contains("upgrade the") => {
-            CallError::Transient(detail)
+            CallError::Unavailable(detail)
         }
         error => error,
     }

@@ -101,6 +101,8 @@ impl AgentContext {
                 _ => {}
             }
             activity.server_error = message;
+            activity.is_refused =
+                matches!(outcome, Err(CallError::Refused(..) | CallError::Unavailable(_)));
             if let Ok(reply) = outcome {
                 activity.leases += reply.grants.len() as u64;
                 activity.job_error.take_if(|_| !reply.receipts.is_empty());

@@ -77,7 +77,11 @@ impl Identity {
                         link.server.url
                     )
                 }
-                Err(CallError::Transient(cause)) if began.elapsed() < patience => on_retry(cause),
+                Err(CallError::Transient(cause) | CallError::Unavailable(cause))
+                    if began.elapsed() < patience =>
+                {
+                    on_retry(cause)
+                }
                 Err(error) => bail!("cannot join {}: {error}", link.server.url),
             }
             tokio::time::sleep(backoff.next_delay().min(patience)).await;

@@ -6,7 +6,7 @@ use idlegrid_common::{AccountId, SecretId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Energy;
+use super::{Energy, Expected};
 use crate::spec::{Owner, SiteName};
 
 /// What an account may do. Each role may do all that those before it may.
@@ -72,11 +72,19 @@ pub struct Account {
 pub struct SignUp {
     /// Its name.
     pub name: Owner,
-    /// From 8 to 1,024 bytes.
+    /// From 8 to 1,024 characters.
     pub password: String,
     /// The token of an invitation, unless sign-up is open.
     #[serde(default)]
     pub invitation: Option<String>,
+}
+
+/// Asks whether an invitation can still be used.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InvitationCheck {
+    /// Its token.
+    pub invitation: String,
 }
 
 /// Asks for an API token.
@@ -118,7 +126,7 @@ pub struct PasswordChange {
     /// The present one, if there is one.
     #[serde(default)]
     pub old: String,
-    /// From 8 to 1,024 bytes.
+    /// From 8 to 1,024 characters.
     pub new: String,
 }
 
@@ -138,6 +146,9 @@ pub struct AccountChange {
     pub max_storage: Option<u64>,
     /// The most hosts that it may lend.
     pub max_hosts: Option<u32>,
+    /// The values that the caller last saw.
+    #[serde(skip_serializing_if = "Expected::is_empty")]
+    pub expect: Expected,
 }
 
 /// Makes an API token.
@@ -196,6 +207,9 @@ pub struct Secret {
     pub role: Option<Role>,
     /// When it was made, in milliseconds since 1970 (UTC).
     pub created_ms: u64,
+    /// Whether it is the token, or the browser's session, with which the list was asked for.
+    #[serde(default)]
+    pub current: bool,
     /// The token or the link itself, only in the reply that makes it. The server keeps a hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,

@@ -1,6 +1,7 @@
 //! What an owner is told of how a job was checked.
 
 use idlegrid_common::HostId;
+use idlegrid_common::words::{count, whole};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -70,11 +71,15 @@ impl Checking {
         let share = checked as f64 / blocks.max(1) as f64;
         let mut summary = match (checked, checked - by_server) {
             (0, _) if unchecked == 0 => "Every block came from a trusted host.".to_owned(),
-            (0, _) => format!("None of its {blocks} blocks was checked."),
+            (0, _) => format!("None of its {} was checked.", count(blocks, "block")),
             (_, by_hosts) => format!(
-                "{checked} of {blocks} blocks ({:.1} %) were checked: {by_hosts} by other hosts and \
-                 {by_server} by the server.",
-                100.0 * share
+                "{} of {} ({:.1} %) {} checked: {} by other hosts and {} by the server.",
+                whole(checked),
+                count(blocks, "block"),
+                100.0 * share,
+                if checked == 1 { "was" } else { "were" },
+                whole(by_hosts),
+                whole(by_server)
             ),
         };
         if checked > 0 && unchecked > 0 {
@@ -84,7 +89,8 @@ impl Checking {
             );
         }
         if redone > 0 {
-            summary += &format!(" {redone} blocks of hosts that were found wrong were done again.");
+            let blocks = count(redone, "block");
+            summary += &format!(" {blocks} of hosts that were found wrong had to be done again.");
         }
         CheckReport { share, summary, counts: self }
     }
@@ -94,14 +100,14 @@ impl Checking {
         let Self { skipped, disputed, unchecked_hosts, .. } = self;
         let skipped = (skipped > 0).then(|| {
             format!(
-                "{skipped} blocks that were due to be checked were accepted without that; \
-                 hosts with no checked block: {unchecked_hosts}"
+                "{} due to be checked had to be accepted without that; hosts with no checked block: \
+                 {unchecked_hosts}",
+                count(skipped, "block")
             )
         });
         let disputed = (disputed > 0).then(|| {
-            format!(
-                "hosts disagree on {disputed} blocks, with no majority, so the result may be wrong"
-            )
+            let blocks = count(disputed, "block");
+            format!("hosts disagree on {blocks}, with no majority, so the result may be wrong")
         });
         skipped.into_iter().chain(disputed)
     }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Role, given};
-use crate::spec::Hosts;
+use super::{Expected, Role, given};
+use crate::spec::{Hosts, KindName};
 
 /// What anybody may know of a grid.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -20,6 +20,10 @@ pub struct GridInfo {
     /// Which hosts are given a new job that does not say.
     #[serde(default)]
     pub hosts: Hosts,
+    /// The kinds of job that it takes.
+    #[serde(default)]
+    #[schema(value_type = Vec<KindName>)]
+    pub kinds: Vec<String>,
     /// The files in the folder `downloads` of its data folder.
     pub builds: Vec<Build>,
 }
@@ -72,6 +76,9 @@ pub struct SettingsChange {
     /// Which hosts are given a new job that does not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<Hosts>,
+    /// The values that the caller last saw.
+    #[serde(skip_serializing_if = "Expected::is_empty")]
+    pub expect: Expected,
 }
 
 impl From<GridSettings> for SettingsChange {
@@ -81,6 +88,7 @@ impl From<GridSettings> for SettingsChange {
             keep_days: Some(keep_days),
             history_days: Some(history_days),
             hosts: Some(hosts),
+            expect: Expected::default(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use idlegrid_common::protocol::DeviceInfo;
-use idlegrid_common::{ByteSize, HostId};
+use idlegrid_common::{ByteSize, HostId, words};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -81,11 +81,8 @@ pub struct Traffic {
 impl fmt::Display for Traffic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [down, up, hits] = [self.downloaded, self.uploaded, self.cache_hits].map(ByteSize);
-        let moved = self.migrations;
-        write!(
-            f,
-            "{down} downloaded, {up} uploaded, {hits} found in caches, {moved} blocks migrated"
-        )
+        let moved = words::count(self.migrations, "block");
+        write!(f, "{down} downloaded, {up} uploaded, {hits} found in caches, {moved} migrated")
     }
 }
 

@@ -5,11 +5,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use idlegrid_common::protocol::{DeviceInfo, Draw};
-use idlegrid_common::{HostId, JobId};
+use idlegrid_common::{HostId, JobId, words};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Energy, given};
+use super::{Energy, Expected, Reason, given};
 use crate::spec::{KindName, SiteName};
 
 /// A PC that has joined.
@@ -55,9 +55,12 @@ pub struct HostStatus {
     /// What it is doing.
     #[serde(default)]
     pub state: HostState,
-    /// Why it is not working, in words.
+    /// Why it is not working: the text of its `reason`.
     #[serde(default)]
     pub why: Option<String>,
+    /// Why it is not working, and what would help.
+    #[serde(default)]
+    pub reason: Option<Reason>,
     /// Its devices that have ever called.
     #[serde(default)]
     pub devices: Vec<DeviceStatus>,
@@ -79,7 +82,8 @@ pub struct SentBlocks {
 
 impl fmt::Display for SentBlocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} paid, {} pending, {} refused", self.paid, self.pending, self.refused)
+        let [paid, pending, refused] = [self.paid, self.pending, self.refused].map(words::whole);
+        write!(f, "{paid} paid, {pending} pending, {refused} refused")
     }
 }
 
@@ -123,6 +127,8 @@ pub enum HostState {
     Quarantined,
     /// It has left, or was removed.
     Left,
+    /// It was in touch shortly before the server started, and has had too little time to call since.
+    Unknown,
     /// Its agent is not heard from.
     #[default]
     #[serde(other)]
@@ -150,13 +156,14 @@ impl FromStr for HostState {
 
 impl HostState {
     /// Every one.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Working,
         Self::Waiting,
         Self::Resting,
         Self::Disabled,
         Self::Quarantined,
         Self::Left,
+        Self::Unknown,
         Self::Offline,
     ];
 }
@@ -175,6 +182,9 @@ pub struct DeviceStatus {
     /// The job that it works on.
     #[serde(default)]
     pub job: Option<JobId>,
+    /// What keeps it from a job that has work, while it is online and idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
 }
 
 /// What can be changed of a host. What is left out stays.
@@ -188,6 +198,9 @@ pub struct HostChange {
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<SiteName>)]
     pub site: Option<Option<SiteName>>,
+    /// The values that the caller last saw.
+    #[serde(skip_serializing_if = "Expected::is_empty")]
+    pub expect: Expected,
 }
 
 /// The whole fleet in figures.
@@ -197,6 +210,9 @@ pub struct FleetStatus {
     pub hosts: BTreeMap<HostState, u64>,
     /// The devices that are working or waiting.
     pub devices: u64,
+    /// Accepted work over the latest ten seconds that devices have reported on, in 10^9 operations a second.
+    #[serde(default)]
+    pub speed: f64,
     /// When the first of `throughput` begins, in milliseconds since 1970 (UTC).
     pub start_ms: u64,
     /// How long each lasts.

@@ -2,11 +2,13 @@
 
 mod accounts;
 mod checking;
+mod expected;
 mod grid;
 mod history;
 mod hosts;
 mod later_release;
 mod power;
+mod reason;
 pub mod spec;
 
 use std::fmt;
@@ -16,10 +18,12 @@ use utoipa::ToSchema;
 
 pub use self::accounts::*;
 pub use self::checking::{CheckReport, Checking, Contribution};
+pub use self::expected::Expected;
 pub use self::grid::*;
 pub use self::history::*;
 pub use self::hosts::*;
 pub use self::power::*;
+pub use self::reason::{Cause, Reason};
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{BlockRange, Digest, HostId, JobId, RangeSet, Scalar};
 
@@ -112,9 +116,12 @@ pub struct JobStatus {
     /// What the connected devices lack, if none of them can run or check it, or why its results cannot be stored.
     #[serde(default)]
     pub obstacle: Option<String>,
-    /// Why no device is computing it, whenever it has not ended and none is.
+    /// Why no device is computing it, whenever it has not ended and none is: the texts of its `reasons`.
     #[serde(default)]
     pub waiting: Option<String>,
+    /// Each thing that keeps devices from it, while it is `waiting`.
+    #[serde(default)]
+    pub reasons: Vec<Reason>,
     /// Its time against the ideal, once it is done.
     #[serde(default)]
     pub finish: Option<Finish>,
@@ -183,6 +190,29 @@ pub struct JobChange {
     /// With `any`, volunteers' hosts may be given it from now on. That cannot be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<Hosts>,
+    /// The values that the caller last saw.
+    #[serde(skip_serializing_if = "Expected::is_empty")]
+    pub expect: Expected,
+}
+
+/// What a job was made from. Submitting this spec with these files as `stored` makes the same job again.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct JobInputs {
+    /// Its spec, with its name if it was given one.
+    pub spec: JobSpec,
+    /// The files that came with it, in the order of their names.
+    pub files: Vec<InputFile>,
+}
+
+/// A file that came with a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct InputFile {
+    /// Its path within the job.
+    pub name: String,
+    /// The BLAKE3 hash of its contents.
+    pub digest: Digest,
+    /// Its size.
+    pub bytes: u64,
 }
 
 /// Tells a field that is null from one that is left out.
@@ -265,7 +295,7 @@ impl Frame {
 pub struct Page<T> {
     /// The entries.
     pub items: Vec<T>,
-    /// The `cursor` that gives the next page, if there may be one.
+    /// The `cursor` that gives the next page, if there is one.
     pub next: Option<u64>,
 }
 

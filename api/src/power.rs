@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use idlegrid_common::protocol::Source;
+use idlegrid_common::words;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::spec::SiteName;
+use crate::{Expected, given};
 
 /// The most that a grid or a site may draw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -52,6 +54,48 @@ pub struct PowerSettings {
     pub co2: Option<f64>,
 }
 
+/// A change of some of the power settings. What is left out stays.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PowerChange {
+    /// The cap of the whole grid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cap: Option<Cap>,
+    /// The caps of some sites. An empty one lifts a site's caps. A host or a join link must have each site.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sites: BTreeMap<SiteName, Cap>,
+    /// What a kWh costs.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0, maximum = 1e12)]
+    pub price: Option<Option<f64>>,
+    /// In what.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_length = 10)]
+    pub currency: Option<String>,
+    /// The grams of CO2 that a kWh causes.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0, maximum = 1e12)]
+    pub co2: Option<Option<f64>>,
+    /// The values that the caller last saw.
+    #[serde(skip_serializing_if = "Expected::is_empty")]
+    pub expect: Expected,
+}
+
+impl PowerSettings {
+    /// These settings after a change.
+    pub fn with(mut self, change: PowerChange) -> Self {
+        self.sites.extend(change.sites);
+        self.sites.retain(|_, cap| *cap != Cap::default());
+        Self {
+            cap: change.cap.unwrap_or(self.cap),
+            sites: self.sites,
+            price: change.price.unwrap_or(self.price),
+            currency: change.currency.unwrap_or(self.currency),
+            co2: change.co2.unwrap_or(self.co2),
+        }
+    }
+}
+
 /// Energy that was drawn for the grid, at the admin's present rates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Energy {
@@ -90,8 +134,7 @@ impl Energy {
     pub fn amount(&self) -> String {
         match self.kwh {
             0.0 => "0 Wh".into(),
-            ..1.0 => format!("{} Wh ({})", significant(self.kwh * 1e3), sources(&self.sources)),
-            kwh => format!("{} kWh ({})", significant(kwh), sources(&self.sources)),
+            kwh => format!("{} ({})", words::energy(kwh), sources(&self.sources)),
         }
     }
 }
@@ -103,14 +146,10 @@ impl fmt::Display for Energy {
             write!(
                 f,
                 ", {}",
-                format!("costing {} {}", significant(cost), self.currency).trim_end()
+                format!("costing {} {}", words::rough(cost), self.currency).trim_end()
             )?;
         }
-        match self.co2_kg {
-            Some(kg @ ..1.0) => write!(f, ", {} g of CO2", significant(kg * 1e3)),
-            Some(kg) => write!(f, ", {} kg of CO2", significant(kg)),
-            None => Ok(()),
-        }
+        self.co2_kg.map_or(Ok(()), |kg| write!(f, ", {} of CO2", words::mass(kg)))
     }
 }
 
@@ -124,12 +163,6 @@ pub fn sources(parts: &BTreeMap<Source, f64>) -> String {
     named.collect::<Vec<_>>().join(", ")
 }
 
-/// To three figures, or to the unit.
-fn significant(number: f64) -> String {
-    let decimals = if number > 0.0 { (2.0 - number.log10().floor()).clamp(0.0, 9.0) } else { 0.0 };
-    format!("{number:.*}", decimals as usize)
-}
-
 /// How a job stands to its deadline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -138,9 +171,9 @@ pub enum Prospect {
     OnTime,
     /// It has little to spare, and runs flat out.
     Tight,
-    /// It cannot end in time on the devices that there are, and runs flat out; or it did not.
+    /// It cannot end in time on the devices that are available, and runs flat out; or the time has passed.
     Late,
-    /// No device has been measured on it yet, or it is paused, failed or cancelled.
+    /// No device works on it or has been measured on it yet, or it is paused, failed or cancelled.
     #[default]
     #[serde(other)]
     Unknown,
@@ -155,6 +188,9 @@ pub struct Due {
     pub at_ms: u64,
     /// How the job stands to it.
     pub prospect: Prospect,
+    /// The same in words.
+    #[serde(default)]
+    pub outlook: String,
 }
 
 /// What some hosts draw for the grid, and may draw.
@@ -166,6 +202,20 @@ pub struct Load {
     pub sources: BTreeMap<Source, f64>,
     /// The cap that holds now.
     pub cap: Option<f64>,
+    /// For the first 12 sites that have a cap and have drawn anything lately: the last ten minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recent: Option<RecentPower>,
+}
+
+/// What a site has drawn since the server started, over the last ten minutes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RecentPower {
+    /// When the first of `watts` begins, in milliseconds since 1970 (UTC).
+    pub start_ms: u64,
+    /// How long each lasts.
+    pub step_ms: u64,
+    /// The mean of each step, oldest first.
+    pub watts: Vec<f64>,
 }
 
 /// The grid's power.
@@ -173,7 +223,7 @@ pub struct Load {
 pub struct PowerStatus {
     /// The load of all hosts.
     pub grid: Load,
-    /// The load of each site that has a cap, or a host that has called since the server started.
+    /// The load of each site that has a cap, a host or a join link.
     pub sites: BTreeMap<SiteName, Load>,
     /// The watts that the scheduler plans for, while there is a cap or a deadline.
     pub budget: Option<f64>,

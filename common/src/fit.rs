@@ -151,27 +151,16 @@ impl Abilities {
 impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Feature => f.write_str("this kind of job (upgrade the agent)"),
-            Self::Permission => f.write_str(
-                "the owner's permission (volunteers' hosts get a job and its data only with hosts = \"any\")",
-            ),
-            Self::Trust => f.write_str(
-                "trust (this kind of job cannot be checked, so volunteers' hosts get it only with \
-                 verify = \"none\")",
-            ),
-            Self::Custom(Custom::NoOpencl) => {
-                f.write_str("an OpenCL driver, which owners' kernels need")
-            }
-            Self::Custom(Custom::NoSandbox) => {
-                f.write_str("a sandbox for owners' kernels (the agent's log says why)")
-            }
-            Self::Custom(_) => {
-                f.write_str("consent to owners' kernels (start the agent with --allow-custom)")
-            }
+            Self::Feature => f.write_str("this kind of job"),
+            Self::Permission => f.write_str("the owner's permission"),
+            Self::Trust => f.write_str("trust"),
+            Self::Custom(Custom::NoOpencl) => f.write_str("an OpenCL driver"),
+            Self::Custom(Custom::NoSandbox) => f.write_str("a sandbox for owners' kernels"),
+            Self::Custom(_) => f.write_str("consent to owners' kernels"),
             Self::Doubles => f.write_str("doubles (f64)"),
             Self::Memory(size) => write!(f, "{size} of memory"),
             Self::Buffer(size) => write!(f, "room for a single buffer of {size}"),
-            Self::Disk(size) => write!(f, "a cache of {size} (see the agent's --cache-limit)"),
+            Self::Disk(size) => write!(f, "a cache of {size}"),
         }
     }
 }

@@ -24,6 +24,7 @@ mod scalar;
 mod slices;
 pub mod stencil;
 mod text;
+pub mod words;
 mod work;
 
 pub use backoff::Backoff;

@@ -92,7 +92,9 @@ pub fn run<F: Future<Output = Result<Outcome>>>(
         Ok(outcome) if outcome.text.is_empty() => {}
         Ok(outcome) => say(outcome.text),
         Err(error) => {
-            if let (Some(Failed { outcome, .. }), false) = (error.downcast_ref(), json) {
+            if let (Some(Failed { outcome, .. }), false) = (error.downcast_ref(), json)
+                && !outcome.text.is_empty()
+            {
                 say(&outcome.text);
             }
             note(format_args!("error: {error:#}"));

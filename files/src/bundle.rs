@@ -9,7 +9,15 @@ use zip::{CompressionMethod, ZipWriter};
 use crate::content::PIECE_BYTES;
 use crate::{Content, Source};
 
-/// Yields the pieces of the zip. Nothing is compressed: a PNG has been, and an EXR would gain little.
+/// The fastest level that leaves data which cannot be compressed, such as a PNG, at its size.
+const LEVEL: i64 = 2;
+/// A file of this size may be over 4 GiB once it is deflated, and so needs the 64-bit extension.
+const LARGE_BYTES: u64 = 4000 << 20;
+
+/// Yields the pieces of the zip.
+///
+/// A file's size and checksum follow it. Readers that take a zip as a stream, such as Java's, allow that only for
+/// a deflated file, so every file is deflated.
 pub struct Bundle<I> {
     files: I,
     open: Option<Box<dyn Source>>,
@@ -32,7 +40,7 @@ impl Write for Pipe {
 }
 
 impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
-    /// A zip of these names and files. Each file must be under 4 GiB.
+    /// A zip of these names and files.
     pub fn new(files: I) -> Self {
         let (pipe, written) = mpsc::channel();
         Self { files, open: None, writer: Some(ZipWriter::new_stream(Pipe(pipe))), written }
@@ -45,9 +53,11 @@ impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
                 let Some((name, file)) = self.files.next().transpose()? else {
                     return Ok(writer.finish().map(drop)?);
                 };
-                let stored =
-                    SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-                writer.start_file(name, stored)?;
+                let options = SimpleFileOptions::default()
+                    .compression_method(CompressionMethod::Deflated)
+                    .compression_level(Some(LEVEL))
+                    .large_file(file.length >= LARGE_BYTES);
+                writer.start_file(name, options)?;
                 file.open(0)?
             }
         };
@@ -82,7 +92,9 @@ mod tests {
         let mut zip = zip::ZipArchive::new(io::Cursor::new(pieces.concat())).unwrap();
         for file in files {
             let mut found = Vec::new();
-            zip.by_name(&file.len().to_string()).unwrap().read_to_end(&mut found).unwrap();
+            let mut entry = zip.by_name(&file.len().to_string()).unwrap();
+            assert_eq!(entry.compression(), CompressionMethod::Deflated);
+            entry.read_to_end(&mut found).unwrap();
             assert!(found == file);
         }
     }

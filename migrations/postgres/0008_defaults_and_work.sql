@@ -68,3 +68,8 @@ DROP TABLE rounds;
 ALTER TABLE recaps RENAME TO attempt_snapshots;
 ALTER TABLE attempt_snapshots DROP COLUMN round;
 ALTER TABLE attempt_snapshots ADD PRIMARY KEY (job, last_attempt);
+
+-- Names in lower case, for searches. The server fills in those that are empty when it starts.
+ALTER TABLE hosts ADD COLUMN name_key TEXT NOT NULL DEFAULT '';
+ALTER TABLE hosts ADD COLUMN device_words TEXT NOT NULL DEFAULT '';
+UPDATE jobs SET words = '';

@@ -117,3 +117,8 @@ CREATE TABLE attempt_snapshots (
 
 INSERT INTO attempt_snapshots SELECT job, last_attempt, packed FROM recaps;
 DROP TABLE recaps;
+
+-- Names in lower case, for searches. The server fills in those that are empty when it starts.
+ALTER TABLE hosts ADD COLUMN name_key TEXT NOT NULL DEFAULT '';
+ALTER TABLE hosts ADD COLUMN device_words TEXT NOT NULL DEFAULT '';
+UPDATE jobs SET words = '';

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
-use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Lack, Likeness, SiteId};
+use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Likeness, SiteId};
 
-use crate::Ticket;
 use crate::job::{Fault, JobSetup, Share};
 use crate::planning::{PlanningRequest, Solution};
-use crate::power::{Caps, IdleReason};
+use crate::power::Caps;
 use crate::verification::{Comparison, Delivery, Standing, Verdict};
+use crate::{Obstacle, Ticket};
 
 /// Something that happened.
 #[derive(Clone, Debug)]
@@ -115,12 +115,8 @@ pub struct Answer {
 pub enum Occupation {
     /// It holds a lease of this job.
     Working(JobId),
-    /// It has failed on a job, and is kept off that job for a while.
-    BackingOff,
-    /// It lacks something that one of the oldest running jobs needs.
-    Unfit(Lack),
-    /// The power budget leaves it idle.
-    PowerIdle(IdleReason),
+    /// It is idle, although this job has work.
+    KeptFrom(JobId, Obstacle),
     /// There is no work for it.
     Waiting,
 }

@@ -19,13 +19,14 @@
 //! | `placement`, `verification`, `power`, `stencil` | the components. None uses another |
 //! | `rules` | chunk sizes |
 //! | `fleet` | the devices that are online, and what has been measured of them |
-//! | `blocks`, `stats` | block costs, and small numeric helpers |
+//! | `blocks`, `stats`, `obstacle` | block costs, small numeric helpers, and why a device does not get a job |
 
 mod blocks;
 mod core;
 mod events;
 mod fleet;
 mod job;
+mod obstacle;
 mod placement;
 mod planning;
 mod power;
@@ -39,12 +40,13 @@ mod verification;
 use std::time::Duration;
 
 pub use self::blocks::Costs;
-pub use self::core::Scheduler;
+pub use self::core::{Explanation, Scheduler};
 pub use self::events::{Answer, Effect, Event, Occupation};
 pub use self::job::{Arrangement, Fault, Frames, JobSetup, Learning, Progress, Share};
+pub use self::obstacle::{CapScope, Obstacle};
 pub use self::placement::Ring;
 pub use self::planning::{PlanningRequest, Solution};
-pub use self::power::{Caps, Due, IdleReason, Room, Steps, Unit, least_cap, least_energy};
+pub use self::power::{Caps, Due, Room, Steps, Unit, least_cap, least_energy};
 pub use self::rules::chunk_sizes;
 pub use self::verification::{
     Checks, Comparison, Delivery, Findings, HostFindings, Judgement, Offer, QUARANTINE_STRIKES,

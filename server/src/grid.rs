@@ -1,7 +1,7 @@
 //! Builds the parts that run a grid, starts their background work, and holds them for the HTTP handlers.
 //!
-//! Each folder uses only those before it: `telemetry`, `dispatch`, `commit`, `jobs`, and then `verification` and
-//! `monitoring`. Work goes the other way through channels.
+//! Each folder uses only those before it: `telemetry`, `dispatch`, `reasons`, `commit`, `jobs`, and then
+//! `verification` and `monitoring`. Work goes the other way through channels.
 
 use std::sync::Arc;
 
@@ -80,6 +80,7 @@ impl Grid {
         let garbage = Arc::new(Notify::new());
         blobs.set_spent_keys(store.spent_keys().await?);
         let settings = SettingsCache::load(store.clone(), garbage.clone()).await?;
+        store.index_for_search().await?;
         let open_jobs = store.open_jobs().await?;
         let lease_key = store.lease_key(random_key()?).await?;
 
@@ -95,6 +96,7 @@ impl Grid {
             dispatcher: dispatcher.clone(),
             settings: settings.clone(),
             power_caps: power_caps.clone(),
+            absences: Default::default(),
             grid_id: identity.id,
             stop: stop.clone(),
         });

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `listener`, `http` | take connections, and answer calls |
 //! | `dispatch` | holds the scheduler and the open jobs behind one lock, and grants leases |
+//! | `reasons` | says why a job has no device, and why a host has no work |
 //! | `commit` | makes results durable, in groups |
 //! | `jobs` | imports, changes, assembles and deletes jobs |
 //! | `verification` | compares results |
@@ -34,6 +35,7 @@ mod listener;
 mod metrics;
 mod monitoring;
 mod quotas;
+mod reasons;
 mod settings;
 pub mod store;
 mod supervisor;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use idlegrid_api::Amounts;
+use idlegrid_common::words::count;
 use idlegrid_common::{ByteSize, Digest};
 
 use crate::api_error::ApiError;
@@ -29,7 +30,7 @@ impl<'a> Quota<'a> {
         let quota = self.person.quotas.jobs;
         self.refuse_if(
             |usage| usage.jobs >= quota,
-            format!("{quota} unfinished jobs; wait for one, or cancel it"),
+            format!("{}; wait for one, or cancel it", count(quota, "unfinished job")),
         )
     }
 
@@ -46,7 +47,10 @@ impl<'a> Quota<'a> {
     /// Refuses unless the account may have another host.
     pub fn check_host(&self) -> Result<(), ApiError> {
         let quota = self.person.quotas.hosts;
-        self.refuse_if(|usage| usage.hosts >= quota, format!("{quota} hosts; remove one"))
+        self.refuse_if(
+            |usage| usage.hosts >= quota,
+            format!("{}; remove one", count(quota, "host")),
+        )
     }
 
     /// How many more bytes the account may store.

@@ -31,6 +31,7 @@ pub struct Grid {
     folder: TempDir,
     /// Keeps the port for a restart.
     _port: Port,
+    address: String,
 }
 
 /// A render of `box.glb` that takes a few seconds on one thread. It has 247 blocks.
@@ -99,6 +100,7 @@ impl Grid {
             http: Client::builder().no_proxy().build().unwrap(),
             flags,
             folder,
+            address: port.address(),
             _port: port,
         }
     }
@@ -115,7 +117,7 @@ impl Grid {
 
     /// `HOST:PORT`.
     pub fn address(&self) -> &str {
-        self.link.server.url.split_once("://").unwrap().1
+        &self.address
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

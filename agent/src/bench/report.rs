@@ -63,7 +63,9 @@ impl DeviceReport {
     pub fn new(device: &DeviceDescription, checks: Vec<Check>) -> Self {
         let units = device.width / UNIT_WIDTH;
         let hardware = match device.kind {
-            DeviceKind::Cpu => format!("a CPU with {units} threads"),
+            DeviceKind::Cpu => {
+                format!("a CPU with {}", idlegrid_common::words::count(units, "thread"))
+            }
             DeviceKind::Gpu { .. } => {
                 format!("a GPU with {units} compute units and {}", ByteSize(device.memory))
             }

@@ -144,7 +144,9 @@ async fn fetch(
                 download.clear()?;
                 cause = "it arrives with the wrong contents".into();
             }
-            (Err(CallError::Transient(why)), None) => (cause, is_outage) = (why, true),
+            (Err(CallError::Transient(why) | CallError::Unavailable(why)), None) => {
+                (cause, is_outage) = (why, true)
+            }
             (Err(CallError::Refused(_, detail)), None) => bail!("cannot fetch an input: {detail}"),
         }
         tokio::time::sleep(backoff.next_delay()).await;

@@ -26,8 +26,8 @@ use crate::{Activity, DataFolder, Limits};
 
 /// How often `limits.toml` is read.
 const RELOAD: Duration = Duration::from_secs(3);
-/// How long the credit is shown before the server is asked again.
-const CREDIT_AGE: Duration = Duration::from_secs(5);
+/// How long the credit, and the server's reason for giving no work, are shown before it is asked again.
+const CREDIT_AGE: Duration = Duration::from_secs(2);
 /// How long a status waits for the server or the disk.
 const STATUS_WAIT: Duration = Duration::from_millis(500);
 

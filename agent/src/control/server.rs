@@ -127,8 +127,13 @@ impl IntoResponse for InvalidInput {
     }
 }
 
-async fn status(State(controller): Shared) -> Json<Status> {
-    Json(Status::of_running(&controller).await)
+/// The status, with the words that the page shows for it.
+async fn status(State(controller): Shared) -> Json<Value> {
+    let status = Status::of_running(&controller).await;
+    let mut reply = json!(status);
+    reply["title"] = json!(status.title());
+    reply["facts"] = json!(status.facts());
+    Json(reply)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,14 +145,14 @@ pub(super) struct PauseRequest {
 async fn pause(
     controller: Shared,
     Json(request): Json<PauseRequest>,
-) -> Result<Json<Status>, InvalidInput> {
+) -> Result<Json<Value>, InvalidInput> {
     let length = request.length.map(|length| length.parse::<Span>()).transpose();
     let length = length.map_err(|why| InvalidInput(anyhow::anyhow!(why)))?;
     controller.pause(Some(Pause::new(length.map(|length| length.0))));
     Ok(status(controller).await)
 }
 
-async fn resume(controller: Shared) -> Json<Status> {
+async fn resume(controller: Shared) -> Json<Value> {
     controller.pause(None);
     status(controller).await
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use idlegrid_api::{Energy, SentBlocks, Trust};
-use idlegrid_common::HostId;
-use idlegrid_common::protocol::plain_text;
+use idlegrid_api::{Cause, Energy, HostState, HostStatus, SentBlocks, Trust};
+use idlegrid_common::protocol::{Draw, plain_text};
+use idlegrid_common::{HostId, words};
 use serde::{Deserialize, Serialize};
 
 use super::Controller;
@@ -15,14 +15,21 @@ use crate::availability::{Pause, PauseReason};
 use crate::folder::IDENTITY;
 use crate::identity::Identity;
 
+/// The most that is shown of one text from the server.
+const MAX_TEXT_BYTES: usize = 500;
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
     pub state: State,
     pub server: Option<String>,
     pub host: Option<HostId>,
-    /// Why it is not working.
+    /// Why it asks for no work.
     pub holds: Vec<Reason>,
+    /// Why the server gives it no work, while it is `blocked`.
+    pub why: Option<String>,
+    /// What would change that.
+    pub advice: Option<String>,
     /// What tells it whether the PC is in use.
     pub idle_source: Option<String>,
     pub devices: Vec<DeviceActivity>,
@@ -50,6 +57,8 @@ pub enum State {
     Paused,
     /// The server cannot be reached, and there is nothing left to compute.
     Offline,
+    /// The server answers, and keeps it from work that there may be.
+    Blocked,
     Waiting,
     Working,
 }
@@ -73,13 +82,22 @@ impl Status {
         let mut assessment = controller.idle_monitor.assessment();
         let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
         assessment.pause_reasons.extend(has_no_device.then_some(PauseReason::NoDevice));
+        let refusal = activity.server_error.take_if(|_| activity.is_refused);
+        let (why, advice) = match own.as_ref().and_then(obstacle) {
+            Some(reason) => (Some(reason.text.clone()), reason.advice.clone()),
+            None => (refusal.clone(), None),
+        };
         let state = match &assessment.pause_reasons[..] {
             [PauseReason::Starting] => State::Starting,
             [_, ..] => State::Paused,
             [] if activity.is_working() => State::Working,
             [] if activity.server_error.is_some() => State::Offline,
             [] if activity.joined.is_none() => State::Starting,
+            [] if why.is_some() => State::Blocked,
             [] => State::Waiting,
+        };
+        let while_blocked = |text: Option<String>| {
+            text.filter(|_| state == State::Blocked).map(|text| plain_text(&text, MAX_TEXT_BYTES))
         };
         if state == State::Paused {
             // The device loops may not have ended yet, but are about to.
@@ -90,12 +108,15 @@ impl Status {
         let flagged: Vec<_> = controller.overrides.iter().map(|(key, _)| &**key).collect();
         let flagged = (!flagged.is_empty())
             .then(|| format!("this run's flags override `{}` in the limits", flagged.join("`, `")));
-        let errors = [activity.server_error, activity.job_error].into_iter().flatten();
+        let refusal = refusal.filter(|_| state != State::Blocked);
+        let errors = [activity.server_error, refusal, activity.job_error].into_iter().flatten();
         Self {
             state,
             server: activity.joined.as_ref().map(|(_, connection)| connection.server.url.clone()),
             host: activity.joined.map(|(host, _)| host),
             holds: assessment.pause_reasons.into_iter().map(Reason::from).collect(),
+            why: while_blocked(why),
+            advice: while_blocked(advice),
             idle_source: assessment.source.map(str::to_owned),
             devices: activity.devices,
             blocks: own.as_ref().map(|own| own.blocks),
@@ -129,24 +150,27 @@ impl Status {
     pub fn has_started(&self) -> bool {
         self.state != State::Starting && self.host.is_some()
     }
-}
 
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.state {
+    /// Its state in words.
+    pub fn title(&self) -> &'static str {
+        match self.state {
             State::Stopped if self.host.is_none() => "No grid has been joined; use `join LINK`",
             State::Stopped => "Not running; use `start`",
             State::Starting => "Starting",
             State::Paused => "Paused",
-            State::Offline if self.trust == Some(Trust::Quarantined) => "In quarantine",
             State::Offline => "Cannot reach the server",
+            State::Blocked if self.trust == Some(Trust::Quarantined) => "In quarantine",
+            State::Blocked => "Getting no work",
             State::Waiting => "Waiting for work",
             State::Working => "Working",
-        })?;
-        let mut line = |label: &str, text: &dyn fmt::Display| write!(f, "\n  {label:<9}{text}");
-        self.holds.iter().try_for_each(|pause| line("because", &pause.text))?;
+        }
+    }
+
+    /// The labelled lines that the `status` command and the page both show.
+    pub fn facts(&self) -> Vec<(&str, String)> {
+        let mut facts = Vec::new();
         if let (Some(server), Some(host)) = (&self.server, self.host) {
-            line("grid", &format_args!("{server}, as host {host}"))?;
+            facts.push(("grid", format!("{server}, as host {host}")));
         }
         for DeviceActivity { label, name, job, is_delivering, draw, .. } in &self.devices {
             let doing = match job {
@@ -154,29 +178,43 @@ impl fmt::Display for Status {
                 None if *is_delivering => ": sending results".into(),
                 None => String::new(),
             };
-            line(label, &format_args!("{name}{doing}"))?;
-            if let Some(draw) = draw {
-                line(
-                    "",
-                    &format_args!("adds {:.0} W while it computes ({})", draw.watts, draw.source),
-                )?;
+            facts.push((label, format!("{name}{doing}")));
+            if let Some(Draw { watts, source, .. }) = draw {
+                facts.push(("", format!("adds {watts:.0} W while it computes ({source})")));
             }
         }
         if let (Some(credit), Some(blocks)) = (self.credit, self.blocks) {
-            line("credit", &format_args!("{credit:.1}, and {blocks} blocks accepted"))?;
+            let blocks = words::count(blocks, "block");
+            facts.push(("credit", format!("{}, and {blocks} accepted", words::rough(credit))));
         }
-        if let Some(sent) = &self.sent {
-            line("blocks", sent)?;
+        facts.extend(self.sent.map(|sent| ("blocks", sent.to_string())));
+        let energy = self.energy.as_ref().map(|it| plain_text(&it.to_string(), MAX_TEXT_BYTES));
+        facts.extend(energy.map(|energy| ("energy", energy)));
+        facts.extend(self.trust.map(|trust| ("standing", trust.to_string())));
+        facts.extend(self.idle_source.clone().map(|source| ("goes by", source)));
+        facts
+    }
+}
+
+/// The server's reason for keeping a host from work, unless that is only that there is none. A reason for being
+/// away is out of date if the agent is asking for work, and is left out too.
+fn obstacle(host: &HostStatus) -> Option<&idlegrid_api::Reason> {
+    let is_present =
+        matches!(host.state, HostState::Waiting | HostState::Disabled | HostState::Quarantined);
+    host.reason.as_ref().filter(|reason| is_present && reason.cause != Cause::NoWork)
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.title())?;
+        let causes = self.holds.iter().map(|pause| &pause.text).chain(&self.why);
+        let lines = (causes.map(|text| ("because", text.clone())))
+            .chain(self.advice.clone().map(|advice| ("advice", advice)))
+            .chain(self.facts())
+            .chain(self.notes.iter().map(|note| ("note", note.clone())));
+        for (label, text) in lines {
+            write!(f, "\n  {label:<9}{text}")?;
         }
-        if let Some(energy) = &self.energy {
-            line("energy", &plain_text(&energy.to_string(), 200))?;
-        }
-        if let Some(trust) = &self.trust {
-            line("standing", trust)?;
-        }
-        if let Some(source) = &self.idle_source {
-            line("goes by", source)?;
-        }
-        self.notes.iter().try_for_each(|note| line("note", note))
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use idlegrid_common::decode_text;
 use idlegrid_common::protocol::plain_text;
+use idlegrid_common::words::parse_error;
 use idlegrid_console::UsageError;
 use toml_edit::{DocumentMut, Item, Value};
 
@@ -75,7 +76,7 @@ impl LimitsFile {
         let mut limits: Limits = toml::from_str(&self.0).map_err(|error| {
             let before = error.span().and_then(|span| self.0.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            let cause = plain_text(error.message(), 1000);
+            let cause = plain_text(&parse_error(error.message()), 1000);
             anyhow!("{}, line {line}: {cause}", folder.join(LIMITS).display())
         })?;
         limits.ca_file = limits.ca_file.map(|file| folder.join(file));
@@ -110,7 +111,7 @@ impl LimitsFile {
         let mut alone = DocumentMut::new();
         place(&mut alone, key, value.clone())?;
         if let Err(error) = toml::from_str::<Limits>(&alone.to_string()) {
-            bail!(UsageError(format!("{key}: {}", error.message())));
+            bail!(UsageError(format!("{key}: {}", parse_error(error.message()))));
         }
         let mut document =
             self.0.parse().ok().context("limits.toml is not valid TOML; mend or delete it")?;
@@ -195,8 +196,8 @@ mod tests {
     #[test]
     fn a_mistake_is_named_with_its_line() {
         for (text, expected) in [
-            ("\nwhen = 'sometimes'", "line 2: unknown variant `sometimes`"),
-            ("\n\nidle_afterr = '1m'", "line 3: unknown field `idle_afterr`"),
+            ("\nwhen = 'sometimes'", "line 2: expected one of idle, logged-out, always"),
+            ("\n\nidle_afterr = '1m'", "line 3: there is no key `idle_afterr`"),
             ("idle_after = 5", "line 1: expected a time such as"),
             ("[shares]\ncpu = 0.3", "line 2: expected a whole number or text"),
             ("[shares]\ncpu = 130", "from 0 to 100"),

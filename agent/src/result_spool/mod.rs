@@ -92,7 +92,9 @@ async fn deliver(calls: &mut VecDeque<Call>, context: &AgentContext) -> Result<(
         let outcome = context.connection.sync(request, payload).await;
         context.on_call(&outcome)?;
         // Retry only for results. A lease that is not handed back expires anyway.
-        if matches!(outcome, Err(CallError::Transient(_))) && !request.reports.is_empty() {
+        if matches!(outcome, Err(CallError::Transient(_) | CallError::Unavailable(_)))
+            && !request.reports.is_empty()
+        {
             tokio::time::sleep(backoff.next_delay()).await;
         } else {
             calls.pop_front();

@@ -16,7 +16,7 @@ use crate::spec::SpecError;
 pub const MAX_DEADLINE: Duration = Duration::from_secs(366 * 24 * 3600);
 const MAX_BYTES: usize = 100;
 
-/// A time after submission (`8h`), a time of day (`07:30`, `07:30+01:00`) or an instant
+/// A time after submission (`8h`), a time of day (`07:30`, `7:30 AM`, `07:30+01:00`) or an instant
 /// (`2027-01-04T07:30:00+01:00`).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -38,6 +38,14 @@ impl Deadline {
     /// with no offset is by this machine's clock.
     pub fn due_ms(&self, now: u64) -> u64 {
         self.due_in_zone(now, TimeZone::system)
+    }
+
+    /// Refuses an instant that is not after `now`, which is in milliseconds since 1970.
+    pub fn require_future(&self, now: u64) -> Result<(), SpecError> {
+        if self.due_ms(now) > now {
+            return Ok(());
+        }
+        Err(SpecError(format!("deadline: {self} has already passed")))
     }
 
     fn due_in_zone(&self, now: u64, zone: impl FnOnce() -> TimeZone) -> u64 {
@@ -84,7 +92,12 @@ fn clock(text: &str) -> Option<When> {
             Some(Offset::from_seconds(if sign == "-" { -seconds } else { seconds }).ok()?)
         }
     };
-    Some(When::Clock(hours_and_minutes(time)?, offset))
+    let twelve_hours = |format| Time::strptime(format, time.replace([' ', '.'], "")).ok();
+    let time = match time.contains('m') {
+        true => twelve_hours("%I:%M%p").or_else(|| twelve_hours("%I%p")),
+        false => hours_and_minutes(time),
+    };
+    Some(When::Clock(time?, offset))
 }
 
 fn span(text: &str) -> Option<When> {
@@ -104,7 +117,7 @@ impl FromStr for Deadline {
         when.map(|when| Self { text, when }).ok_or_else(|| {
             SpecError(
                 "a deadline is a time of up to a year, such as 90m, 8h or 2d; a time of day, such as \
-                 07:30; or an instant, such as 2027-01-04T07:30+01:00"
+                 07:30 or 7:30 AM; or an instant, such as 2027-01-04T07:30+01:00"
                     .into(),
             )
         })
@@ -147,6 +160,9 @@ mod tests {
             ("1H 30M", "2027-03-27T19:30+01:00"),
             ("19:05", "2027-03-27T19:05+01:00"),
             ("7:30", "2027-03-28T07:30+02:00"),
+            ("7:30 AM", "2027-03-28T07:30+02:00"),
+            ("7pm", "2027-03-27T19:00+01:00"),
+            ("12:15 a.m.-05:00", "2027-03-28T05:15Z"),
             ("18:00", "2027-03-28T18:00+02:00"),
             ("13:00-05:00", "2027-03-27T18:00Z"),
             ("06:00Z", "2027-03-28T06:00Z"),
@@ -167,6 +183,7 @@ mod tests {
             "400d",
             "25:00",
             "7:5",
+            "13:00 PM",
             "07:30:00",
             "7:30zé",
             "2027-04-01T09:00",

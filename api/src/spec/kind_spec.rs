@@ -1,5 +1,9 @@
 //! What every kind's spec must say of itself. It is all that a client needs to know of a kind.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
 use super::{Flow, Frames, SpecError};
 use crate::Format;
 
@@ -28,6 +32,11 @@ pub trait KindSpec {
 
     /// The formats of its result, the default first.
     fn formats(&self) -> &'static [Format];
+
+    /// The constants of its owner's code, if it has any.
+    fn params(&mut self) -> Option<&mut BTreeMap<String, Value>> {
+        None
+    }
 
     /// The frames of its result, if that is an animation.
     fn frames(&self) -> Option<Frames> {

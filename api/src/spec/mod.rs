@@ -12,6 +12,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use idlegrid_common::protocol::Label;
+use idlegrid_common::words::{self, parse_error};
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -112,10 +113,11 @@ pub enum Verify {
 macro_rules! parse_by_name {
     ($($name:ty),*) => {$(
         impl FromStr for $name {
-            type Err = serde::de::value::Error;
+            type Err = SpecError;
 
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                Self::deserialize(text.into_deserializer())
+            fn from_str(text: &str) -> Result<Self, SpecError> {
+                let parsed: Result<_, serde::de::value::Error> = Self::deserialize(text.into_deserializer());
+                parsed.map_err(|error| SpecError(parse_error(&error.to_string())))
             }
         }
     )*};
@@ -169,9 +171,12 @@ impl JobSpec {
             Some(name) => name
                 .parse()
                 .map_err(|_| format!("kind: expected {}, not {name:?}", KindName::choices())),
-            None => Err(format!("missing field `kind`, which is {}", KindName::choices())),
+            None => Err(format!("the key `kind` is missing; it is {}", KindName::choices())),
         };
-        let kind = JobKind::read(kind_name.map_err(SpecError)?, keys)?;
+        let mut kind = JobKind::read(kind_name.map_err(SpecError)?, keys)?;
+        if let JobKind::Render(render) = &mut kind {
+            render.expand_turntable();
+        }
         kind.spec().check()?;
         let spec = Self {
             kind,
@@ -246,7 +251,8 @@ fn within(key: &str, value: u64, range: RangeInclusive<u64>) -> Result<(), SpecE
     if range.contains(&value) {
         return Ok(());
     }
-    Err(SpecError(format!("{key}: {value} is not from {} to {}", range.start(), range.end())))
+    let [value, least, most] = [value, *range.start(), *range.end()].map(words::whole);
+    Err(SpecError(format!("{key}: {value} is not from {least} to {most}")))
 }
 
 fn take<T: DeserializeOwned>(
@@ -254,14 +260,14 @@ fn take<T: DeserializeOwned>(
     key: &str,
 ) -> Result<Option<T>, SpecError> {
     let value = keys.remove(key).map(serde_json::from_value);
-    value.transpose().map_err(|error| SpecError(format!("{key}: {error}")))
+    value.transpose().map_err(|error| SpecError(parse_error(&format!("{key}: {error}"))))
 }
 
 /// Reads a count that may be written as 1e12, which JSON and TOML take for a float. Every allowed count fits
 /// a float exactly.
 pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
-    let number = f64::deserialize(reader)
-        .map_err(|error| D::Error::custom(format!("must be a whole number; {error}")))?;
+    let number =
+        f64::deserialize(reader).map_err(|_| D::Error::custom("must be a whole number"))?;
     let whole = (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
     whole.ok_or_else(|| D::Error::custom(format!("must be a whole number, not {number}")))
 }
@@ -282,23 +288,34 @@ mod tests {
     }
 
     #[test]
+    fn a_turntable_with_one_number_has_that_many_frames() {
+        for (turntable, frames, expected) in
+            [(true, "12", "1-12"), (true, "5-9", "5-9"), (false, "12", "12-12")]
+        {
+            let keys =
+                json!({"kind": "render", "scene": "a", "turntable": turntable, "frames": frames});
+            assert_eq!(JobSpec::read(keys).unwrap().frames().unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
     fn each_wrong_key_is_named() {
         for (key, value, expected) in [
-            ("sample", json!(4), "unknown field `sample`"),
-            ("samples", json!("many"), "samples: invalid type"),
+            ("sample", json!(4), "there is no key `sample`"),
+            ("samples", json!("many"), "samples: expected a whole number from 0 to"),
             ("samples", json!(0), "samples: 0 is not from 1"),
             ("size", json!("640"), "size: a size looks like"),
             ("size", json!("0x10"), "out of range"),
             ("size", json!("16384x16384"), "out of range"),
             ("size", json!("99999999999x99999999999"), "out of range"),
-            ("rule", json!("best"), "rule: unknown variant `best`"),
+            ("rule", json!("best"), "rule: expected one of adaptive, static,"),
             ("rule_params", json!({"k": 4}), "rule_params: adaptive has no parameter k"),
-            ("rule_params", json!({"size": 4}), "rule_params: unknown field `size`"),
+            ("rule_params", json!({"size": 4}), "rule_params: there is no key `size`"),
             ("priority", json!(101), "priority: 101 is not a whole number from -100 to 100"),
             ("deadline", json!("soon"), "deadline: a deadline is a time"),
             ("owner", json!("a\nb"), "owner: a name is"),
-            ("cost_map", json!("best"), "cost_map: unknown variant `best`"),
-            ("placement", json!("best"), "placement: unknown variant `best`"),
+            ("cost_map", json!("best"), "cost_map: expected one of none, depth,"),
+            ("placement", json!("best"), "placement: expected one of auto,"),
             ("balancer", json!("best"), "balancer: there is no balancer \"best\""),
             ("balancer", json!("metis"), "this one takes auto, none, dlapgf"),
             ("kind", json!("bake"), "not \"bake\""),

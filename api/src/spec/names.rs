@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::spec::SpecError;
 
 const MAX_PRIORITY: i64 = 100;
-const MAX_NAME_BYTES: usize = 100;
+const MAX_NAME_CHARACTERS: usize = 100;
 
 /// From -100 to 100. An owner's share of the grid goes to their jobs of the highest priority.
 #[derive(
@@ -56,12 +56,12 @@ impl fmt::Display for Priority {
     }
 }
 
-/// The name of whom a job is for, in at most 100 bytes. Owners with work get equal shares.
+/// The name of whom a job is for, in at most 100 characters. Owners with work get equal shares.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct Owner(String);
 
-/// What an owner calls a job, in at most 100 bytes.
+/// What an owner calls a job, in at most 100 characters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String)]
 pub struct JobName(Owner);
@@ -98,7 +98,7 @@ fn number_of(name: &str) -> u64 {
     u64::from_le_bytes(first)
 }
 
-/// A site's name, in at most 100 bytes. It is kept in lower case.
+/// A site's name, in at most 100 characters. It is kept in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct SiteName(String);
@@ -149,8 +149,10 @@ impl FromStr for Owner {
 
     fn from_str(name: &str) -> Result<Self, SpecError> {
         let name = name.trim();
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-            return Err(SpecError(format!("a name is 1 to {MAX_NAME_BYTES} bytes of plain text")));
+        let length = name.chars().count();
+        if !(1..=MAX_NAME_CHARACTERS).contains(&length) || name.contains(char::is_control) {
+            let cause = format!("a name is 1 to {MAX_NAME_CHARACTERS} characters of plain text");
+            return Err(SpecError(cause));
         }
         Ok(Self(name.to_owned()))
     }

@@ -14,6 +14,7 @@ use idlegrid_agent::limits::file::LimitsFile;
 use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_api::spec::{JobKind, JobSpec, SleepSpec};
 use idlegrid_client::rest::Client;
+use idlegrid_common::words::duration;
 use idlegrid_common::{Address, JoinLink, MAX_BLOCKS};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
@@ -22,7 +23,6 @@ use idlegrid_runner::embedded::{run_agent, run_server, start_agent, start_server
 use idlegrid_runner::flags::RuleFlags;
 use idlegrid_runner::private_grid::server_config;
 use idlegrid_runner::progress::{self, OnDeviceFailure};
-use idlegrid_runner::terminal::format_duration;
 use idlegrid_server::Config;
 use idlegrid_sim as sim;
 use idlegrid_sim::{Departure, HostSpec, Policy, Scenario, Window};
@@ -78,7 +78,7 @@ impl Replay {
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
         note(format_args!(
             "Replaying in real time; the simulator takes {}",
-            format_duration(simulated.makespan)
+            duration(simulated.makespan)
         ));
 
         let makespan = replay(&scenario, policy).await?.as_secs_f64();

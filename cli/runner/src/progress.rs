@@ -7,18 +7,16 @@ use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
 use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect};
 use idlegrid_client::rest::Client;
+use idlegrid_common::words::{count, duration, percent};
 use idlegrid_console::note;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::output::FrameFiles;
-use crate::terminal::{format_duration, percent, print_warnings, printable, printable_lines};
+use crate::terminal::{print_warnings, printable, printable_lines};
 
 /// The longest that one poll of the job's status waits. The server answers at once when the job ends.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
-/// What to say of a job that [`is_late`] and has not ended.
-pub const LATE_WARNING: &str =
-    "the deadline cannot be met on the devices that there are, so it runs flat out";
 const MAX_FAILURES_PER_DEVICE: u32 = 3;
 const BAR_STEPS: u64 = 1000;
 
@@ -89,8 +87,10 @@ pub fn follow<'a>(
 /// A job's bar, and what has been printed about it so that nothing is printed twice.
 struct ProgressView {
     bar: ProgressBar,
+    began: Instant,
     last_line: Instant,
     last_problem: String,
+    last_advice: String,
     warnings_shown: usize,
     is_lateness_shown: bool,
 }
@@ -99,15 +99,17 @@ impl ProgressView {
     fn start(job: &JobStatus) -> Result<Self> {
         print_arrays(&job.arrays);
         print_warnings(&job.warnings);
-        let style = ProgressStyle::with_template("job {prefix} [{bar:30}] {msg}")?;
+        let style = ProgressStyle::with_template("job {prefix} [{bar:30}] {wide_msg}")?;
         let bar = ProgressBar::new(BAR_STEPS)
             .with_style(style.progress_chars("=> "))
             .with_prefix(job.id.to_string())
             .with_finish(ProgressFinish::AndClear);
         Ok(Self {
             bar,
+            began: Instant::now(),
             last_line: Instant::now(),
             last_problem: String::new(),
+            last_advice: String::new(),
             warnings_shown: job.warnings.len(),
             is_lateness_shown: false,
         })
@@ -119,9 +121,18 @@ impl ProgressView {
             self.bar.suspend(|| note(format_args!("warning: {}", printable_lines(problem))));
             self.last_problem.clone_from(problem);
         }
-        if is_late(job) && !self.is_lateness_shown {
-            self.bar.suspend(|| note(format_args!("warning: {LATE_WARNING}")));
+        if let Some(warning) = lateness(job).filter(|_| !self.is_lateness_shown) {
+            self.bar.suspend(|| note(format_args!("warning: {warning}")));
             self.is_lateness_shown = true;
+        }
+        let advice: Vec<_> =
+            job.reasons.iter().filter_map(|reason| reason.advice.as_deref()).collect();
+        let advice = printable(&advice.join("; "));
+        // A job often waits for a moment at its start, and that needs no advice.
+        let has_waited = self.began.elapsed() >= LINE_INTERVAL;
+        if has_waited && !advice.is_empty() && problem.is_none() && advice != self.last_advice {
+            self.bar.suspend(|| note(format_args!("job {}: {}; {advice}", job.id, summary(job))));
+            self.last_advice = advice;
         }
         self.bar.set_position((job.progress * BAR_STEPS as f64) as u64);
         self.bar.set_message(summary(job));
@@ -134,7 +145,7 @@ impl ProgressView {
     /// Clears the bar, and prints what is left to say of a job that is done.
     fn finish(self, job: &JobStatus) {
         self.bar.finish_and_clear();
-        if is_late(job) {
+        if lateness(job).is_some() {
             note("warning: it has missed its deadline");
         }
         print_warnings(job.warnings.get(self.warnings_shown..).unwrap_or_default());
@@ -147,9 +158,10 @@ impl ProgressView {
     }
 }
 
-/// Whether a job has missed its deadline, or is expected to.
-pub fn is_late(job: &JobStatus) -> bool {
-    job.due.as_ref().is_some_and(|due| due.prospect == Prospect::Late)
+/// What to say of a job that has missed its deadline, or is expected to.
+pub fn lateness(job: &JobStatus) -> Option<String> {
+    let due = job.due.as_ref().filter(|due| due.prospect == Prospect::Late)?;
+    Some(printable(&format!("the deadline: {}", due.outlook)))
 }
 
 /// Prints on stderr what was read from each of a job's arrays and tables.
@@ -160,14 +172,13 @@ pub fn print_arrays(arrays: &[ArraySummary]) {
 }
 
 fn summary(job: &JobStatus) -> String {
-    let devices =
-        if job.devices == 1 { "1 device".to_owned() } else { format!("{} devices", job.devices) };
+    let devices = count(job.devices, "device");
     let state = match job.seconds_left {
         _ if job.state == JobState::Paused => "paused".to_owned(),
         _ if job.obstacle.is_some() => "held up".to_owned(),
         _ if job.progress >= 1.0 => "checking and writing the result".to_owned(),
-        _ if job.devices == 0 => "waiting for an agent".to_owned(),
-        Some(seconds) => format!("{} left on {devices}", format_duration(seconds)),
+        _ if let Some(why) = &job.waiting => format!("waiting: {}", printable(why)),
+        Some(seconds) => format!("{} left on {devices}", duration(seconds)),
         None => format!("starting on {devices}"),
     };
     format!("{}, {state}", percent(job.progress))

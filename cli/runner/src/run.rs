@@ -12,7 +12,7 @@ use idlegrid_api::spec::{
 use idlegrid_api::{Format, JobState};
 use idlegrid_client::rest::Client;
 use idlegrid_common::Digest;
-use idlegrid_console::{Outcome, UsageError, note};
+use idlegrid_console::{Failed, Outcome, UsageError, note};
 use idlegrid_files::{Place, Upload};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -112,7 +112,8 @@ impl RunFlags {
             (_, None) => {}
         }
         self.output.check_format(&spec)?;
-        let (rule, rule_params) = self.rule.applied_to(spec.rule, spec.rule_params)?;
+        let (rule, rule_params) =
+            self.rule.applied_to(spec.rule, spec.rule_params, spec.kind.spec_mut().params())?;
         let spec = JobSpec {
             name: self.name.clone().or(spec.name),
             rule,
@@ -127,6 +128,9 @@ impl RunFlags {
             ..spec
         };
         spec.check_policies().map_err(|error| UsageError(error.to_string()))?;
+        if let Some(Err(error)) = spec.deadline.as_ref().map(|it| it.require_future(now_ms())) {
+            bail!(UsageError(error.to_string()));
+        }
         Ok(spec)
     }
 
@@ -159,7 +163,15 @@ impl RunFlags {
                 "Job {id} stays on the grid: see `idlegrid jobs watch {id}` and `idlegrid jobs cancel {id}`."
             ));
         }
-        outcome
+        // A script needs the job's number in order to follow it up.
+        outcome.map_err(|error| match error.is::<Failed>() || error.is::<UsageError>() {
+            true => error,
+            false => {
+                let cause = format!("{error:#}");
+                let json = json!({"error": cause, "job": id});
+                Failed { cause, outcome: Outcome { text: String::new(), json } }.into()
+            }
+        })
     }
 
     async fn run_on_private_grid(
@@ -200,7 +212,11 @@ impl RunFlags {
 
 /// Reads a deadline's time of day in this PC's time zone, since the server may be in another.
 pub fn in_local_time(deadline: Deadline) -> Deadline {
-    deadline.pinned(jiff::Timestamp::now().as_millisecond().cast_unsigned())
+    deadline.pinned(now_ms())
+}
+
+fn now_ms() -> u64 {
+    jiff::Timestamp::now().as_millisecond().cast_unsigned()
 }
 
 /// A hash of everything that decides what a job computes. Commands with equal keys can share their work.

@@ -23,9 +23,12 @@ const RETRIED_STATUSES: [StatusCode; 2] =
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    /// No valid reply came, or the server is busy or failing. The call may be retried.
+    /// No valid reply came. The call may be retried.
     #[error("{0}")]
     Transient(String),
+    /// The server has answered that it cannot take the call now. The call may be retried.
+    #[error("{0}")]
+    Unavailable(String),
     /// The server refused the call, with this status and reason. Retrying will not help.
     #[error("{1}")]
     Refused(StatusCode, String),
@@ -95,7 +98,7 @@ pub async fn check(response: Response) -> Result<Response, CallError> {
             Ok(detail) if status.is_client_error() && !RETRIED_STATUSES.contains(&status) => {
                 CallError::Refused(status, detail)
             }
-            Ok(detail) => CallError::Transient(detail),
+            Ok(detail) => CallError::Unavailable(detail),
             Err(_) if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => CallError::Transient(
                 "the proxy wants a name and a password, as in http://USER:PASSWORD@HOST:PORT"
                     .into(),

@@ -1,4 +1,4 @@
-//! Saves a job's result, and checks it against its hash. An interrupted download is resumed, even by a
+//! Saves a file of a job, and checks it against its hash. An interrupted download is resumed, even by a
 //! later run of the program.
 
 use std::io;
@@ -22,13 +22,22 @@ pub fn partial_path(path: &Path, tag: &str) -> PathBuf {
     path.with_file_name(format!(".idlegrid-{:.8}-{tag}.part", name.to_string()))
 }
 
-/// A job's result, or one frame of it, and where to save it.
-pub(super) struct ResultDownload<'a> {
+/// A file of a job, and where to save it.
+pub(super) struct JobDownload<'a> {
     pub client: &'a Client,
     pub id: JobId,
-    pub frame: Option<u32>,
-    pub format: Format,
+    pub part: Part,
     pub path: &'a Path,
+}
+
+/// Which file of a job.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Result(Format),
+    /// The frame of an animation that has this number.
+    Frame(u32, Format),
+    /// The zip of the files that it was made from.
+    Inputs,
 }
 
 enum Fetched {
@@ -38,7 +47,7 @@ enum Fetched {
     Incomplete,
 }
 
-impl<'a> ResultDownload<'a> {
+impl<'a> JobDownload<'a> {
     pub fn save(self) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let unwritable = || format!("cannot write {}", self.path.display());
@@ -53,8 +62,12 @@ impl<'a> ResultDownload<'a> {
     }
 
     fn request(&self) -> RequestBuilder {
-        let request = self.client.job_request(self.id, "/result");
-        request.query(&[("format", self.format)]).query(&[("frame", self.frame)])
+        let suffix = match self.part {
+            Part::Result(format) => format!("/result?format={format}"),
+            Part::Frame(number, format) => format!("/result?format={format}&frame={number}"),
+            Part::Inputs => "/inputs/download".into(),
+        };
+        self.client.job_request(self.id, &suffix)
     }
 
     /// Downloads what the partial file lacks. The outer error is the network's, and the inner the disk's.
@@ -85,7 +98,7 @@ impl<'a> ResultDownload<'a> {
                 download.clear()?;
             }
             // Frames are fetched while the job's own progress is shown, so they report none.
-            let on_progress = self.frame.is_none().then(|| {
+            let on_progress = (!matches!(self.part, Part::Frame(..))).then(|| {
                 self.client.observer.transfer_started(&self.path.to_string_lossy(), total_bytes)
             });
             let report = |length| {

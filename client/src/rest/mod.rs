@@ -20,8 +20,8 @@ use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::download::ResultDownload;
 pub use self::download::partial_path;
+use self::download::{JobDownload, Part};
 use self::observer::Silent;
 pub use self::observer::{Observer, ProgressCallback};
 pub use self::upload::LARGE_FILE_BYTES;
@@ -167,7 +167,12 @@ impl Client {
 
     /// Saves a job's result. The file appears at `path` only once it is complete.
     pub async fn download(&self, id: JobId, format: Format, path: &Path) -> Result<()> {
-        ResultDownload { client: self, id, frame: None, format, path }.save().await
+        JobDownload { client: self, id, part: Part::Result(format), path }.save().await
+    }
+
+    /// Saves a zip of the files that a job was made from.
+    pub async fn download_inputs(&self, id: JobId, path: &Path) -> Result<()> {
+        JobDownload { client: self, id, part: Part::Inputs, path }.save().await
     }
 
     /// Saves one frame of an animation. Returns false if checking has withdrawn the frame, which is then
@@ -179,7 +184,10 @@ impl Client {
         format: Format,
         path: &Path,
     ) -> Result<bool> {
-        match (ResultDownload { client: self, id, frame: Some(frame), format, path }).save().await {
+        match (JobDownload { client: self, id, part: Part::Frame(frame, format), path })
+            .save()
+            .await
+        {
             Ok(()) => Ok(true),
             Err(error) => match error.downcast_ref() {
                 Some(CallError::Refused(StatusCode::CONFLICT, _)) => Ok(false),
@@ -232,7 +240,11 @@ impl Client {
         let mut is_reported = false;
         loop {
             let cause = match call().await {
-                Err(CallError::Transient(cause)) if began.elapsed() < OUTAGE_LIMIT => cause,
+                Err(CallError::Transient(cause) | CallError::Unavailable(cause))
+                    if began.elapsed() < OUTAGE_LIMIT =>
+                {
+                    cause
+                }
                 outcome => return outcome.map_err(with_advice),
             };
             if !is_reported {

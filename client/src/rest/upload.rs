@@ -52,8 +52,11 @@ pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> 
         let submitted = http::call(request.multipart(form(spec, upload, &stored)?)).await;
         // A proxy that finds the request too large answers 413, or just closes the connection. Move more
         // of the files out of the form.
-        if let Err(CallError::Transient(_) | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)) =
-            submitted
+        if let Err(
+            CallError::Transient(_)
+            | CallError::Unavailable(_)
+            | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _),
+        ) = submitted
         {
             let more = files_over(upload, MIN_REQUEST_BYTES / 2);
             if more.len() > stored.len() {
@@ -61,7 +64,7 @@ pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> 
                 continue;
             }
         }
-        if let Err(CallError::Transient(_)) = submitted {
+        if let Err(CallError::Transient(_) | CallError::Unavailable(_)) = submitted {
             // A server that refuses the token closes the connection during the upload, and its reply is lost.
             client.check_token().await?;
             if let Some(retry) = retries.next() {

@@ -45,7 +45,7 @@ pub struct RestRequest {
 }
 
 /// Why an agent does not work. It says nothing of what the PC is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Rest {
     /// Somebody, or another program, uses the PC.

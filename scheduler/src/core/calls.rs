@@ -174,7 +174,8 @@ impl Scheduler {
         if self.enforce_power_plan(device) {
             granted.clear();
         }
-        let last_job = device.assigned_job().filter(|&job_id| self.power.allows(device.id, job_id));
+        let is_allowed = |&job_id: &_| self.power.refusal(device.id, job_id).is_none();
+        let last_job = device.assigned_job().filter(is_allowed);
         self.jobs.assign(device, device.current_job().or(last_job));
         if let Some(job_id) = self.gangs.job_of(device.id) {
             if let Some(lease) = self.lease_tiles(device, job_id) {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use idlegrid_common::JobId;
 
 use super::job_table::JobTable;
+use crate::Obstacle;
 use crate::fleet::{Device, Fleet};
+use crate::job::JobState;
 use crate::power::Power;
 use crate::stencil::GangRoster;
 
@@ -20,10 +22,15 @@ pub(super) struct Eligibility<'a> {
 }
 
 impl Eligibility<'_> {
-    /// Whether a device is able to run a job, and the power plan allows it.
+    /// Why a device is unable to run a job, or the power plan does not allow it; `None` if it may.
+    pub fn refusal(&self, device: &Device, job: &JobState) -> Option<Obstacle> {
+        job.refusal(device, self.fleet.classes(), self.now)
+            .or_else(|| self.power.refusal(device.id, job.id))
+    }
+
+    /// Whether the job is open, and there is no [refusal](Self::refusal).
     pub fn may_run(&self, device: &Device, job_id: JobId) -> bool {
-        self.jobs.get(job_id).is_some_and(|job| job.admits(device, self.fleet.classes(), self.now))
-            && self.power.allows(device.id, job_id)
+        self.jobs.get(job_id).is_some_and(|job| self.refusal(device, job).is_none())
     }
 
     /// Whether a job has unleased blocks that it would give to a device now.

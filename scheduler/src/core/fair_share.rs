@@ -64,6 +64,12 @@ impl FairShare {
         self.rank_of.get(&job_id).map(|rank| rank.0)
     }
 
+    /// Whether two jobs have the same owner, and the first has the higher priority.
+    pub fn outranks(&self, job_id: JobId, other: JobId) -> bool {
+        let ranks = self.rank_of.get(&job_id).zip(self.rank_of.get(&other));
+        ranks.is_some_and(|(own, other)| own.0 == other.0 && own < other)
+    }
+
     /// The jobs that have blocks to lease, neediest first.
     pub fn wanting(&self) -> impl Iterator<Item = JobId> {
         self.owners.wanting().flat_map(|owner| self.wanting_of(owner))

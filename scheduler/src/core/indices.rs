@@ -12,7 +12,6 @@ use crate::MAX_LEASES;
 use crate::events::Effect;
 use crate::fleet::{Device, HeldLease};
 use crate::job::{Change, JobState};
-use crate::power::IdleReason;
 
 /// A lease's finish is clamped to this many seconds, so that only a late device's is [`NEVER`].
 const LATEST_FINISH: f64 = 1e15;
@@ -74,7 +73,7 @@ impl Scheduler {
             None if is_stealable && !device.is_late => late_at(&device).min(self.expiry(&device)),
             None => self.expiry(&device),
             Some(waiting) => {
-                device.is_capped_out = self.power.idle_reason(device.id) == Some(IdleReason::ByCap);
+                device.is_capped_out = self.power.is_capped_out(device.id);
                 self.list_as_warm(&device, !device.is_capped_out);
                 let backoffs = device.records.iter().map(|(_, record)| record.backoff_until);
                 backoffs.filter(|&end| end > self.now).fold(waiting.until, Duration::min)

@@ -104,6 +104,11 @@ impl JobTable {
         job_id == neediest || self.shares.may_keep(job_id, neediest, allowed_lead(online))
     }
 
+    /// Whether two jobs have the same owner, and the first has the higher priority.
+    pub fn outranks(&self, job_id: JobId, other: JobId) -> bool {
+        self.shares.outranks(job_id, other)
+    }
+
     pub fn stealable(&self) -> &BTreeSet<JobId> {
         &self.stealable
     }

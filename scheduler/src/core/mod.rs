@@ -10,6 +10,7 @@ mod components;
 mod demand;
 mod dispatch;
 mod eligibility;
+mod explanation;
 mod fair_share;
 mod indices;
 #[cfg(test)]
@@ -18,17 +19,17 @@ mod job_table;
 mod pacing;
 mod work_stealing;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use idlegrid_api::Prospect;
-use idlegrid_common::{DeviceId, HostId, JobId, Lack, SiteId, SplitMix64};
+use idlegrid_common::{HostId, JobId, SiteId, SplitMix64};
 
 use self::agenda::{Agenda, FollowUp};
+pub use self::explanation::Explanation;
 use self::job_table::JobTable;
 use self::pacing::Pacer;
 use crate::Timing;
-use crate::events::{Effect, Event, Occupation};
+use crate::events::{Effect, Event};
 use crate::fleet::Fleet;
 use crate::job::{JobSetup, JobState, Progress, Share};
 use crate::placement::CacheInventories;
@@ -38,9 +39,6 @@ use crate::stencil::GangRoster;
 use crate::verification::{
     BatchJudge, Delivery, Findings, Judgement, Offer, Standing, Timers, Verifier,
 };
-
-/// How many jobs are looked at to explain why a device has no work.
-const JOBS_TO_EXPLAIN: usize = 16;
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
@@ -205,32 +203,17 @@ impl Scheduler {
 
     /// How far an open job has come.
     pub fn progress(&self, job_id: JobId) -> Option<Progress> {
-        self.jobs.get(job_id).map(|job| job.progress(self.now))
+        let mut progress = self.jobs.get(job_id)?.progress(self.now);
+        // The plan adds devices as they are needed, so the present ones' rates say too little.
+        if let (Some(left), Some(end)) = (&mut progress.time_left, self.power.planned_end(job_id)) {
+            *left = end.saturating_sub(self.now).min(*left);
+        }
+        Some(progress)
     }
 
-    /// If no online device can run a job, how many of them lack each thing that it needs.
-    pub fn lacks(&self, job_id: JobId) -> BTreeMap<Lack, u64> {
-        self.jobs.get(job_id).map(|job| self.fleet.classes().lacks(&job.needs)).unwrap_or_default()
-    }
-
-    /// What an online device is doing.
-    pub fn occupation(&self, id: DeviceId) -> Option<Occupation> {
-        let device = self.fleet.get(id)?;
-        let is_running = |job_id| self.jobs.is_running(job_id);
-        let leased = device.leases.iter().map(|held| held.lease.job_id);
-        if let Some(job_id) = leased.chain(self.gangs.job_of(id)).find(|&job| is_running(job)) {
-            return Some(Occupation::Working(job_id));
-        }
-        let mut records = device.records.iter();
-        if records.any(|(job_id, record)| record.backoff_until > self.now && is_running(*job_id)) {
-            return Some(Occupation::BackingOff);
-        }
-        if let Some(reason) = self.power.idle_reason(id) {
-            return Some(Occupation::PowerIdle(reason));
-        }
-        let mut running = self.jobs.iter().take(JOBS_TO_EXPLAIN).filter(|job| job.is_running());
-        let lack = running.find_map(|job| device.abilities.lack(&job.needs));
-        Some(lack.map_or(Occupation::Waiting, Occupation::Unfit))
+    /// Says why a job has no device, and why a device has no job.
+    pub fn explain(&self) -> Explanation<'_> {
+        Explanation(self.eligibility())
     }
 
     /// The timing that it was created with.
@@ -271,10 +254,5 @@ impl Scheduler {
     /// Whether an open job is expected to meet its deadline.
     pub fn prospect(&self, job_id: JobId) -> Prospect {
         self.power.prospect(job_id)
-    }
-
-    /// Whether some job wants devices, and the power caps leave room for none.
-    pub fn is_capped_out(&self) -> bool {
-        self.power.is_capped_out()
     }
 }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, Lack, Needs};
 
 use super::{Device, Voter, next_after};
+use crate::Obstacle;
 
 /// Orders waiting devices: the lowest is offered work first.
 pub(crate) type QueuePosition = (Duration, DeviceId);
 
 #[derive(Default)]
 struct Class {
-    online: u64,
+    online: BTreeSet<DeviceId>,
     /// The devices with a call that waits for work.
     waiting: BTreeSet<QueuePosition>,
     /// The waiting devices that a power cap leaves nothing. They are not in `waiting`.
@@ -30,19 +31,19 @@ pub(crate) struct Classes(BTreeMap<Abilities, Class>);
 impl Classes {
     pub fn join(&mut self, device: &Device) {
         let class = self.0.entry(device.abilities.clone()).or_default();
-        class.online += 1;
+        class.online.insert(device.id);
         *class.voters.entry(device.voter).or_default() += 1;
     }
 
     /// Returns whether the device was the last of its class.
-    pub(super) fn leave(&mut self, &Device { ref abilities, voter, .. }: &Device) -> bool {
+    pub(super) fn leave(&mut self, &Device { id, ref abilities, voter, .. }: &Device) -> bool {
         let Some(class) = self.0.get_mut(abilities) else { return true };
-        class.online -= 1;
+        class.online.remove(&id);
         match class.voters.get_mut(&voter) {
             Some(devices @ 2..) => *devices -= 1,
             _ => _ = class.voters.remove(&voter),
         }
-        let was_last = class.online == 0;
+        let was_last = class.online.is_empty();
         if was_last {
             self.0.remove(abilities);
         }
@@ -67,15 +68,23 @@ impl Classes {
         class.waiting_voters.remove(&(device.voter, device.id));
     }
 
-    /// Whether a device with these abilities may have a job. A GPU may have a job that prefers CPUs
-    /// only while no CPU can take it.
-    pub fn admits(&self, abilities: &Abilities, needs: &Needs) -> bool {
+    /// Why a device with these abilities may not have a job; `None` if it may. A GPU may have a job that
+    /// prefers CPUs only while no CPU can take it.
+    pub fn refusal(&self, abilities: &Abilities, needs: &Needs) -> Option<Obstacle> {
         let has_cpu = || {
             self.0.iter().any(|(other, class)| {
-                !other.gpu && other.meets(needs) && class.online > class.capped.len() as u64
+                !other.gpu && other.meets(needs) && class.online.len() > class.capped.len()
             })
         };
-        abilities.meets(needs) && !(abilities.gpu && needs.cpu_first && has_cpu())
+        let lack = abilities.lack(needs).map(Obstacle::Lacks);
+        lack.or_else(|| {
+            (abilities.gpu && needs.cpu_first && has_cpu()).then_some(Obstacle::CpuFirst)
+        })
+    }
+
+    /// Whether there is no [refusal](Self::refusal).
+    pub fn admits(&self, abilities: &Abilities, needs: &Needs) -> bool {
+        self.refusal(abilities, needs).is_none()
     }
 
     /// The voters that have a device which can run a job. A voter may be listed several times.
@@ -105,7 +114,13 @@ impl Classes {
 
     /// How many devices can run a job.
     pub fn able(&self, needs: &Needs) -> u64 {
-        self.meeting(needs).map(|class| class.online).sum()
+        self.meeting(needs).map(|class| class.online.len() as u64).sum()
+    }
+
+    /// The devices that lack nothing that a job needs.
+    pub fn able_devices(&self, needs: &Needs) -> impl Iterator<Item = DeviceId> {
+        let able = self.0.iter().filter(|(abilities, _)| abilities.meets(needs));
+        able.flat_map(|(_, class)| class.online.iter().copied())
     }
 
     /// The next waiting device after `last` that can run a job.
@@ -117,12 +132,13 @@ impl Classes {
         self.meeting(needs).filter_map(|class| next_after(&class.waiting, last)).min()
     }
 
-    /// How many devices lack each thing that a job needs. It is empty if any device lacks nothing.
+    /// How many devices lack each thing that a job needs. Only the first lack of each device counts.
     pub fn lacks(&self, needs: &Needs) -> BTreeMap<Lack, u64> {
         let mut lacks = BTreeMap::new();
         for (abilities, class) in &self.0 {
-            let Some(lack) = abilities.lack(needs) else { return BTreeMap::new() };
-            *lacks.entry(lack).or_default() += class.online;
+            if let Some(lack) = abilities.lack(needs) {
+                *lacks.entry(lack).or_default() += class.online.len() as u64;
+            }
         }
         lacks
     }

@@ -23,6 +23,7 @@ use self::frames::FrameState;
 pub use self::frames::{Frames, Learning};
 pub(crate) use self::reports::busy_seconds;
 pub use self::spec::{JobSetup, Progress, Share};
+use crate::Obstacle;
 use crate::blocks::{Costs, WeightedSet};
 use crate::fleet::{Classes, Device, Record, Voter, Workers};
 use crate::placement::Placer;
@@ -289,11 +290,17 @@ impl JobState {
         }
     }
 
-    /// Whether a device has what the job needs, and is neither barred from it nor backing off.
+    /// Why the job does not take a device, whatever the power plan says; `None` if it does.
+    pub fn refusal(&self, device: &Device, classes: &Classes, now: Duration) -> Option<Obstacle> {
+        classes
+            .refusal(&device.abilities, &self.needs)
+            .or_else(|| self.ledger.is_barred(device.id.host).then_some(Obstacle::Barred))
+            .or_else(|| device.is_backing_off(self.id, now).then_some(Obstacle::BackingOff))
+    }
+
+    /// Whether there is no [refusal](Self::refusal).
     pub fn admits(&self, device: &Device, classes: &Classes, now: Duration) -> bool {
-        classes.admits(&device.abilities, &self.needs)
-            && !self.ledger.is_barred(device.id.host)
-            && !device.is_backing_off(self.id, now)
+        self.refusal(device, classes, now).is_none()
     }
 
     /// Adds a device to `waiting_warm`, or removes it.

@@ -1,9 +1,12 @@
 //! The most that the grid and its sites may draw, over time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use idlegrid_common::SiteId;
+
+use crate::CapScope;
 
 /// A cap over time: the watts from each time on, in order, by the scheduler's clock. There is no
 /// cap before the first step, or during an infinite one.
@@ -26,6 +29,22 @@ impl Caps {
     /// Whether a host of this site is under any cap, at any time.
     pub(crate) fn cover(&self, site: Option<SiteId>) -> bool {
         self.grid.is_some() || site.is_some_and(|site| self.sites.contains_key(&site))
+    }
+
+    /// The caps that may leave no room for a host of this site during `span`.
+    pub(crate) fn scope(&self, site: Option<SiteId>, span: Range<Duration>) -> CapScope {
+        let least = |steps: Option<&Steps>| {
+            steps.map_or(f64::INFINITY, |steps| least_cap(steps, span.start, span.end))
+        };
+        let grid = least(self.grid.as_ref());
+        let site = least(site.and_then(|site| self.sites.get(&site)));
+        if site.is_infinite() || grid == 0.0 {
+            CapScope::Grid
+        } else if grid.is_infinite() || site == 0.0 {
+            CapScope::Site
+        } else {
+            CapScope::Both
+        }
     }
 
     /// The watts that may be drawn throughout the time from `from` to `to`.

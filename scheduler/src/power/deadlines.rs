@@ -53,7 +53,12 @@ pub(super) fn needed_rate(
     slices: &[TimeSlice],
 ) -> (Prospect, f64) {
     let each = |until: Duration| until.saturating_sub(now).as_secs_f64() / slices.len() as f64;
-    if left > slices.iter().map(|slice| slice.at_best).sum::<f64>() * each(due.at) {
+    let at_best: f64 = slices.iter().map(|slice| slice.at_best).sum();
+    if at_best == 0.0 {
+        // No device is available, and nothing is known of when one will be.
+        return (Prospect::Unknown, f64::INFINITY);
+    }
+    if left > at_best * each(due.at) {
         return (Prospect::Late, f64::INFINITY);
     }
     let mut rates: Vec<_> = slices.iter().map(|slice| COUNTED_ON * slice.likely).collect();

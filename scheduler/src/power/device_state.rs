@@ -28,15 +28,6 @@ const STALL_LIFE: u32 = 20;
 /// Under a cap, a device goes on for this long when a reply is late.
 const LATE_REPLY_GRACE: Duration = Duration::from_secs(1);
 
-/// Why the power budget leaves a device idle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IdleReason {
-    /// More efficient devices use up a cap.
-    ByCap,
-    /// More efficient devices are enough to meet the deadlines.
-    ToSaveEnergy,
-}
-
 /// A device's part in the plan.
 #[derive(Clone, Copy)]
 pub(super) struct DevicePlan {
@@ -64,11 +55,9 @@ impl DevicePlan {
         block_time: None,
     };
 
-    pub fn idle_reason(&self) -> Option<IdleReason> {
-        match self.allowance?.duty {
-            0.0 => Some(IdleReason::ByCap),
-            _ => (self.duty == 0.0).then_some(IdleReason::ToSaveEnergy),
-        }
+    /// Whether a job wants it, and more efficient devices use up a cap.
+    pub fn is_capped_out(&self) -> bool {
+        self.allowance.is_some_and(|allowance| allowance.duty == 0.0)
     }
 
     /// The share of its time that the caps leave it.

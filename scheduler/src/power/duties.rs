@@ -9,7 +9,8 @@ use super::allowances::Allowance;
 use super::device_state::{
     DevicePlan, DeviceState, draw, has_short_launches, permit_life, throttle,
 };
-use super::{IdleReason, Moment, PLAN_EVERY, Power};
+use super::{Moment, PLAN_EVERY, Power};
+use crate::Obstacle;
 use crate::fleet::{Device, Effort};
 
 /// What a device is told about its power.
@@ -24,11 +25,27 @@ impl Power {
         self.caps.cover(self.site(id.host))
     }
 
-    /// Whether the plan lets a device have more of a job.
-    pub fn allows(&self, id: DeviceId, job_id: JobId) -> bool {
-        (!self.is_paced(job_id) || self.device(id).plan.job_id == Some(job_id))
-            && (!self.is_capped(id)
-                || self.device(id).plan.allowance.is_some_and(|it| it.duty > 0.0))
+    /// Why the plan does not let a device have more of a job; `None` if it does.
+    pub fn refusal(&self, id: DeviceId, job_id: JobId) -> Option<Obstacle> {
+        let is_capped = self.is_capped(id);
+        let is_paced = self.is_paced(job_id);
+        if !is_capped && !is_paced {
+            return None;
+        }
+        let plan = &self.device(id).plan;
+        if plan.allowance.is_none() {
+            return Some(Obstacle::Starting);
+        }
+        if is_capped && plan.is_capped_out() {
+            let planned_at = self.planned_at.unwrap_or_default();
+            let span = planned_at..planned_at + self.notice;
+            return Some(Obstacle::Capped(self.caps.scope(self.site(id.host), span)));
+        }
+        match plan.job_id {
+            chosen if !is_paced || chosen == Some(job_id) => None,
+            Some(_) => Some(Obstacle::EarlierDeadline),
+            None => Some(Obstacle::NotNeeded),
+        }
     }
 
     /// Whether the caps let a device start on a lease now.
@@ -41,8 +58,9 @@ impl Power {
         self.device(id).plan.allowed_duty()
     }
 
-    pub fn idle_reason(&self, id: DeviceId) -> Option<IdleReason> {
-        self.device(id).plan.idle_reason()
+    /// Whether a job wants a device, and more efficient devices use up a cap.
+    pub fn is_capped_out(&self, id: DeviceId) -> bool {
+        self.device(id).plan.is_capped_out()
     }
 
     /// As much of a capped device's allowance as other devices have stopped reserving.
@@ -73,7 +91,7 @@ impl Power {
 
     /// Whether a device must give up all its leases, because a cap has no room for it.
     pub fn must_stop(&self, device: &Device) -> bool {
-        self.is_capped(device.id) && self.idle_reason(device.id) == Some(IdleReason::ByCap)
+        self.is_capped(device.id) && self.is_capped_out(device.id)
     }
 
     /// Decides the duty of a device that is being answered or kept waiting, and reserves its watts.

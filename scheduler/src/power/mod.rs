@@ -32,7 +32,6 @@ use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 pub use self::caps::{Caps, Room, Steps, least_cap};
 pub use self::deadlines::Due;
 use self::device_state::DeviceState;
-pub use self::device_state::IdleReason;
 use self::efficiency::Efficiency;
 use self::load_forecast::LoadForecast;
 pub use self::model::{Unit, least_energy};
@@ -130,13 +129,10 @@ impl Power {
         self.pacings.get(&job_id).is_some_and(|pacing| pacing.is_paced)
     }
 
-    /// Whether some job wants devices, and the caps leave room for none.
-    pub fn is_capped_out(&self) -> bool {
-        let mut wanted = self.devices.values().filter_map(|it| it.plan.allowance).peekable();
-        !self.caps.is_empty()
-            && self.budget == 0.0
-            && wanted.peek().is_some()
-            && wanted.all(|allowance| allowance.duty == 0.0)
+    /// When a job's last block should be in, if it keeps to a plan for its deadline.
+    pub fn planned_end(&self, job_id: JobId) -> Option<Duration> {
+        let due = self.jobs.get(&job_id)?.due?;
+        (self.prospect(job_id) == Prospect::OnTime).then(|| due.aim())
     }
 
     pub fn set_caps(&mut self, caps: Caps, now: Duration) {

@@ -9,7 +9,7 @@ use idlegrid_common::{DeviceId, JobId, OwnerId};
 
 use super::device_state::{DevicePlan, DeviceState};
 use super::planner::Planner;
-use super::{IdleReason, Moment, PLAN_EVERY, Power};
+use super::{Moment, PLAN_EVERY, Power};
 use crate::fleet::{Device, Fleet};
 
 /// How many jobs of each phase, and how many deadlines, a plan looks at. A job with any further
@@ -87,7 +87,7 @@ impl Power {
         let mut to_wake = Vec::new();
         for device in fleet.devices() {
             let plan = plans.get(&device.id).copied().unwrap_or(DevicePlan::NONE);
-            let is_capped_out = plan.idle_reason() == Some(IdleReason::ByCap);
+            let is_capped_out = plan.is_capped_out();
             let has_duty = plan.duty > 0.0 && !is_capped_out;
             if device.waiting.is_some() && (has_duty || is_capped_out != device.is_capped_out) {
                 to_wake.push((device.id, plan.job_id));

@@ -38,12 +38,13 @@ fn a_job_waits_for_a_device_that_can_run_it_says_what_is_missing_and_holds_up_no
     }
     harness.open_loop(1, custom(1));
     assert_eq!(harness.effects, []);
-    let lacks: Vec<_> = harness.scheduler.lacks(JobId(1)).into_iter().collect();
+    let lacks: Vec<_> = harness.obstacles(1).unwrap().into_iter().collect();
     let consent = Lack::Custom(Custom::NoConsent);
-    assert_eq!(lacks, [(consent, 50), (Lack::Doubles, 25), (Lack::Memory(ByteSize(1000)), 25)]);
+    let expected = [(consent, 50), (Lack::Doubles, 25), (Lack::Memory(ByteSize(1000)), 25)];
+    assert_eq!(lacks, expected.map(|(lack, devices)| (crate::Obstacle::Lacks(lack), devices)));
 
     assert_eq!(harness.lease(100, asking_as(willing(), 0)).job_id, JobId(1));
-    assert!(harness.scheduler.lacks(JobId(1)).is_empty());
+    assert_eq!(harness.obstacles(1), None);
     harness.call(101, asking_as(willing(), 0));
     harness.effects.clear();
     harness.open_loop(2, custom(1));

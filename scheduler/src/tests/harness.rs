@@ -1,5 +1,6 @@
 //! A scheduler on a virtual clock, and short ways to talk to it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use idlegrid_api::spec::{Cut, Placement, Rule, RuleParams};
@@ -11,8 +12,8 @@ use idlegrid_common::{
 
 use crate::core::invariants::check_invariants;
 use crate::{
-    Answer, Arrangement, Costs, Delivery, Effect, Event, JobSetup, Progress, Scheduler, Share,
-    Ticket, Timing,
+    Answer, Arrangement, Costs, Delivery, Effect, Event, JobSetup, Obstacle, Progress, Scheduler,
+    Share, Ticket, Timing,
 };
 
 pub struct Harness {
@@ -141,6 +142,10 @@ impl Harness {
 
     pub fn progress(&self, job: u64) -> Progress {
         self.scheduler.progress(JobId(job)).unwrap()
+    }
+
+    pub fn obstacles(&self, job: u64) -> Option<BTreeMap<Obstacle, u64>> {
+        self.scheduler.explain().obstacles(JobId(job))
     }
 
     pub fn wait(&mut self, time: Duration) {

@@ -7,6 +7,7 @@ mod frames;
 mod grid;
 mod harness;
 mod leases;
+mod obstacles;
 mod placement;
 mod power;
 mod rules;

@@ -125,7 +125,9 @@ fn volunteers_hosts_get_it_only_if_its_owner_wants_no_checks() {
         job.checks.verify = verify;
         harness.open_loop(1, job);
         harness.solve();
-        let lacks_trust = harness.scheduler.lacks(JobId(1)).contains_key(&Lack::Trust);
+        let lacks_trust = harness
+            .obstacles(1)
+            .is_some_and(|it| it.contains_key(&crate::Obstacle::Lacks(Lack::Trust)));
         assert_eq!(
             (lacks_trust, harness.answer_to(1).is_none()),
             (verify == Verify::Spot, verify == Verify::Spot)

@@ -7,6 +7,8 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
+use idlegrid_common::words;
+use serde_json::json;
 
 use super::auth::Admin;
 use super::wire::body::JsonBody;
@@ -43,7 +45,10 @@ pub async fn put_settings(
 /// What is left out stays as it is. A shorter time deletes at once, as for `PUT`.
 #[utoipa::path(patch, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
     request_body = SettingsChange,
-    responses((status = OK, description = "The settings", body = GridSettings)))]
+    responses(
+        (status = OK, description = "The settings", body = GridSettings),
+        (status = CONFLICT, description = "They are not as `expect` says"),
+    ))]
 pub async fn change_settings(
     State(app): AppState,
     Admin(admin): Admin,
@@ -71,8 +76,11 @@ async fn change(
             )));
         }
     }
+    let _editing = app.edit_lock.lock().await;
+    let present = json!(app.grid.settings.get());
+    settings.expect.check(&present, &json!(settings)).map_err(ApiError::Conflict)?;
     let settings = app.grid.settings.change(settings).await?;
-    let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));
+    let time = settings.keep_days.map_or("ever".into(), words::days);
     tracing::info!("{} changed the settings; jobs are kept for {time}", admin.name);
     Ok(Json(settings))
 }

@@ -30,7 +30,7 @@ use crate::store::{Host, NewHost, Person};
 
 /// The limit of a frame's JSON. It is more than a call needs even with every list at its longest.
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
-const MAX_NAME_BYTES: usize = 100;
+const MAX_NAME_CHARACTERS: usize = 100;
 
 /// Enrol a host.
 ///
@@ -104,7 +104,8 @@ async fn enrol(
         return Err(ApiError::Malformed("a host's secret is 32 to 128 letters and digits".into()));
     }
     let secret = Digest::of(request.secret.as_bytes());
-    let name = plain_text(&request.name, MAX_NAME_BYTES);
+    let name: String =
+        plain_text(&request.name, usize::MAX).chars().take(MAX_NAME_CHARACTERS).collect();
     let store = &app.grid.store;
     let _quotas = app.lock_quotas(lender).await;
     let known = store.host(secret).await?;

@@ -30,6 +30,7 @@ use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
+use self::accounts::recent_secrets::RecentSecrets;
 use self::accounts::{secrets, session};
 use self::auth::authenticator::Authenticator;
 use self::auth::passwords::Passwords;
@@ -38,7 +39,7 @@ use self::fleet::{hosts, lending, power};
 pub use self::forwarding::gateway::{ClusterRole, Gateway, Leader};
 use self::forwarding::peers;
 pub use self::forwarding::peers::Peers;
-use self::jobs::{files, progress, results, submit};
+use self::jobs::{files, inputs, progress, results, submit};
 use crate::grid::Grid;
 use crate::store::Person;
 
@@ -61,7 +62,10 @@ pub struct App {
     settings: Settings,
     authenticator: Authenticator,
     passwords: Passwords,
+    recent_secrets: RecentSecrets,
     quota_lock: Mutex<()>,
+    /// Held while an admin's change is compared with the present values and stored.
+    edit_lock: Mutex<()>,
     description: Bytes,
 }
 
@@ -91,6 +95,8 @@ pub async fn app(
         .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
         .routes(routes!(jobs::get_job, jobs::change_job, jobs::delete_job))
         .routes(routes!(submit::rerun_job))
+        .routes(routes!(inputs::list_inputs))
+        .routes(routes!(inputs::download_inputs))
         .routes(routes!(submit::get_sample))
         .routes(routes!(progress::follow_job))
         .routes(routes!(progress::get_preview))
@@ -110,6 +116,7 @@ pub async fn app(
         .routes(routes!(session::get_session, session::start_session, session::end_session))
         .routes(routes!(session::create_sign_in_link))
         .routes(routes!(accounts::sign_up, accounts::list_accounts))
+        .routes(routes!(accounts::check_invitation))
         .routes(routes!(accounts::change_account))
         .routes(routes!(accounts::get_own_account))
         .routes(routes!(accounts::change_password))
@@ -123,10 +130,15 @@ pub async fn app(
         .routes(routes!(hosts::get_host, hosts::change_host, hosts::remove_host))
         .routes(routes!(hosts::get_fleet))
         .routes(routes!(power::get_power))
-        .routes(routes!(power::get_power_settings, power::put_power_settings))
+        .routes(routes!(
+            power::get_power_settings,
+            power::put_power_settings,
+            power::change_power_settings
+        ))
         .routes(routes!(lending::get_grid))
         .routes(routes!(lending::get_build))
         .routes(routes!(lending::get_lending, lending::change_lending))
+        .routes(routes!(lending::list_lent_hosts))
         .routes(routes!(admin::get_settings, admin::put_settings, admin::change_settings))
         .routes(routes!(admin::get_storage))
         .routes(routes!(admin::get_metrics))
@@ -147,7 +159,9 @@ pub async fn app(
         authenticator: Authenticator::new(&settings),
         settings,
         passwords: Passwords::default(),
+        recent_secrets: RecentSecrets::default(),
         quota_lock: Mutex::default(),
+        edit_lock: Mutex::default(),
         description,
     });
     app.grid.store.end_sessions_of_other_admin_tokens(app.admin_token_hash()).await?;

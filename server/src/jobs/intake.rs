@@ -21,7 +21,7 @@ use crate::blobs::{BlobGuard, Blobs};
 use crate::dispatch::{Dispatcher, JobProgress, SpawnedItems, for_each_spawn_batch};
 use crate::quotas::Quota;
 use crate::settings::SettingsCache;
-use crate::store::{IdempotencyKey, Job, NewJob, Person, Price, Store};
+use crate::store::{IdempotencyKey, Job, NewJob, Person, Price, Store, now_ms};
 use crate::telemetry::History;
 
 /// A job as its owner sent it.
@@ -75,6 +75,9 @@ impl Intake {
             return Ok(again);
         }
         let Submission { mut spec, upload, mut guards, .. } = submission;
+        if let Some(Err(error)) = spec.deadline.as_ref().map(|it| it.require_future(now_ms())) {
+            return Err(ApiError::BadJob(format!("spec: {error}")));
+        }
         let name = spec.name.take();
         spec.hosts.get_or_insert(self.settings.get().hosts);
         let (prepared, _memory) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
@@ -138,7 +141,7 @@ impl Intake {
                 added.inspect_err(|_| this.spawner.spawn(Arc::clone(&this).resume_unopened()))?;
             tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
             this.dispatcher.open(job.clone(), work, costs.map(Costs::mapped), progress);
-            Ok(Submitted::New(this.statuses.describe(job)))
+            Ok(Submitted::New(this.statuses.describe(job).await))
         };
         // If the job is not added, the blobs that were kept for it are garbage.
         run_to_completion(async { Ok(add.await) }).await?.inspect_err(|_| self.garbage.notify_one())
@@ -170,7 +173,8 @@ impl Intake {
                 "the Idempotency-Key {key:?} is that of job {}, which has another spec or other files",
                 job.id
             ))),
-            found => Ok(found.map(|(job, _)| Submitted::Again(self.statuses.describe(job)))),
+            Some((job, _)) => Ok(Some(Submitted::Again(self.statuses.describe(job).await))),
+            None => Ok(None),
         }
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_api::spec::{Flow, Hosts, Verify};
+use idlegrid_api::spec::{Flow, Hosts, JobSpec, Verify};
 use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_common::JobId;
 use idlegrid_common::protocol::indented;
+use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{Previews, Statuses};
@@ -43,6 +44,17 @@ impl Change {
             {
                 error.to_string()
             }
+            Self::Terms(JobChange { deadline: Some(Some(deadline)), .. })
+                if let Err(error) = deadline.require_future(now_ms()) =>
+            {
+                error.to_string()
+            }
+            Self::Terms(change) => {
+                let JobSpec { priority, deadline, .. } = &job.spec;
+                let present =
+                    json!({"priority": priority, "deadline": deadline, "hosts": job.hosts()});
+                return change.expect.check(&present, &json!(change)).map_err(ApiError::Conflict);
+            }
             _ => return Ok(()),
         };
         Err(ApiError::Conflict(cause))
@@ -53,7 +65,7 @@ impl Change {
             Self::Pause => job.state = JobState::Paused,
             Self::Resume => job.state = JobState::Queued,
             Self::Accept => job.spec.verify = Verify::None,
-            Self::Terms(JobChange { priority, deadline, hosts }) => {
+            Self::Terms(JobChange { priority, deadline, hosts, .. }) => {
                 job.spec.hosts = hosts.filter(|&it| it == Hosts::Any).or(job.spec.hosts);
                 job.spec.priority = priority.unwrap_or(job.spec.priority);
                 if let Some(deadline) = deadline {
@@ -101,19 +113,20 @@ impl Lifecycle {
         id: JobId,
         change: Change,
     ) -> Result<JobStatus, ApiError> {
-        let checked = self.dispatcher.state().jobs.get(&id).map(|job| change.check(&job.stored));
-        let was_open = checked.transpose()?.is_some();
         let this = Arc::clone(self);
-        run_to_completion(async move {
+        let changing = run_to_completion(async move {
             let _changing = this.lock_changes().await;
             let open = this.dispatcher.state().jobs.get(&id).map(|job| job.stored.clone());
-            let Some(mut job) = open else { return Ok(()) };
+            let Some(mut job) = open else { return Ok(Ok(false)) };
+            if let Err(refusal) = change.check(&job) {
+                return Ok(Err(refusal));
+            }
             change.apply(&mut job);
             this.store.change_job(&job).await?;
             this.dispatcher.update(job);
-            Ok(())
-        })
-        .await?;
+            Ok(Ok(true))
+        });
+        let was_open = changing.await??;
         match self.statuses.get(id, Duration::ZERO).await? {
             // Accepting a job's results may be what ended it.
             status if status.state == JobState::Done && was_open => Ok(status),

@@ -12,6 +12,7 @@
 //! | [`GarbageCollector`] | deletes jobs, and the blobs that nothing refers to |
 
 mod assembler;
+mod deadline;
 mod follow_ups;
 mod frames;
 mod garbage;

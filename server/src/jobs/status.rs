@@ -1,20 +1,21 @@
 //! How a job stands: its row in the store, joined with what the dispatcher knows of it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_api::spec::Frames;
-use idlegrid_api::{Checking, Due, Format, HeatMap, JobState, JobStatus, Prospect, Timeline};
-use idlegrid_common::{Digest, JobId, Lack};
-use idlegrid_scheduler::{Progress, Stall};
+use idlegrid_api::{Checking, Format, HeatMap, JobState, JobStatus, Timeline};
+use idlegrid_common::{Digest, JobId};
+use idlegrid_scheduler::Progress;
 use tokio_util::sync::CancellationToken;
 
+use super::deadline::{self, Pace};
 use crate::api_error::ApiError;
-use crate::dispatch::{DispatchState, Dispatcher, PowerCaps};
+use crate::dispatch::{Dispatcher, PowerCaps};
+use crate::reasons::{AbsenceCounter, Absences, JobReasons, is_idle, job_reasons};
 use crate::settings::SettingsCache;
-use crate::store::{Job, JobEnergy, JobFilter, Person, Store, now_ms};
+use crate::store::{Job, JobEnergy, JobFilter, Person, Store};
 use crate::telemetry;
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
@@ -26,6 +27,7 @@ pub struct Statuses {
     pub dispatcher: Arc<Dispatcher>,
     pub settings: Arc<SettingsCache>,
     pub power_caps: Arc<PowerCaps>,
+    pub absences: AbsenceCounter,
     pub grid_id: Digest,
     pub stop: CancellationToken,
 }
@@ -70,14 +72,15 @@ impl Statuses {
         if let Some(ended) = ended {
             tokio::time::timeout(wait, self.stop.run_until_cancelled(ended.cancelled())).await.ok();
             let job = self.dispatcher.state().jobs.get(&id).map(|job| job.stored.clone());
-            if let Some(status) = job.map(|job| self.describe(job))
-                && !ended.is_cancelled()
-            {
-                return Ok(status);
+            if let Some(job) = job {
+                let status = self.describe(job).await;
+                if !ended.is_cancelled() {
+                    return Ok(status);
+                }
             }
         }
         let job = self.store.job(id).await?.ok_or_else(|| no_such_job(id))?;
-        Ok(self.describe(job))
+        Ok(self.describe(job).await)
     }
 
     /// At most `limit` jobs with ids below `before`, newest first.
@@ -104,11 +107,27 @@ impl Statuses {
                 .take(limit as usize)
                 .collect();
         }
-        Ok(self.store.jobs(&ids).await?.into_iter().map(|job| self.describe(job)).collect())
+        let jobs = self.store.jobs(&ids).await?;
+        let absences = self.absences_for(&ids).await;
+        Ok(jobs.into_iter().map(|job| self.describe_with(job, absences.as_deref())).collect())
     }
 
     /// The status of a stored job, with what is known of it in memory.
-    pub fn describe(&self, job: Job) -> JobStatus {
+    pub async fn describe(&self, job: Job) -> JobStatus {
+        let absences = self.absences_for(&[job.id]).await;
+        self.describe_with(job, absences.as_deref())
+    }
+
+    /// The hosts that are away, if any of these jobs waits for a device.
+    async fn absences_for(&self, jobs: &[JobId]) -> Option<Arc<Absences>> {
+        if !jobs.iter().any(|&job| is_idle(&self.dispatcher.state(), job)) {
+            return None;
+        }
+        // An open job's status is all in memory, and must be given even while the database fails.
+        self.absences.count(&self.store, &self.dispatcher).await.ok()
+    }
+
+    fn describe_with(&self, job: Job, absences: Option<&Absences>) -> JobStatus {
         let retention_ms = self.settings.job_retention().map(|time| time.as_millis() as u64);
         let rates = self.power_caps.settings();
         let state = self.dispatcher.state();
@@ -116,32 +135,28 @@ impl Statuses {
         let progress = state.scheduler.progress(job.id).filter(|_| !job.state.is_final());
         let check_warnings = job.checking.into_iter().flat_map(Checking::warnings);
         let check_warnings = check_warnings.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
-        let stall = progress.and_then(|progress| progress.stall);
-        let obstacle = (state.storage_failure.clone().filter(|_| progress.is_some()))
-            .or_else(|| Some(explain_stall(stall?, job.id)))
-            .or_else(|| explain_lacks(state.scheduler.lacks(job.id)));
+        let JobReasons { all: reasons, obstacle } = progress
+            .map(|progress| job_reasons(&state, &job, progress, absences))
+            .unwrap_or_default();
+        let texts: Vec<_> = reasons.iter().map(|reason| &reason.text[..]).collect();
+        let computing = progress.filter(|_| reasons.is_empty());
+        let seconds_left = computing.and_then(|it| it.time_left).map(|left| left.as_secs_f64());
+        let pace =
+            computing.map(|_| Pace { planned: state.scheduler.prospect(job.id), seconds_left });
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let drawn = open.map(|job| JobEnergy { joules: job.telemetry.history.joules, oead: None });
         let spent = job.spent.or(drawn).unwrap_or_default();
-        let asked = job.spec.deadline.as_ref().map(ToString::to_string).unwrap_or_default();
-        let prospect = |at_ms| match (job.state, job.ended_ms) {
-            (JobState::Done, Some(ended)) if ended <= at_ms => Prospect::OnTime,
-            (JobState::Done, _) => Prospect::Late,
-            (_, Some(_)) => Prospect::Unknown,
-            (_, None) if now_ms() > at_ms => Prospect::Late,
-            (_, None) => state.scheduler.prospect(job.id),
-        };
         JobStatus {
             id: job.id,
             uid: self.uid(&job),
             hosts: job.hosts(),
-            awaits_check: stall.is_some(),
+            awaits_check: progress.is_some_and(|progress| progress.stall.is_some()),
             name: job.name.as_ref().map_or_else(|| job.spec.title(), ToString::to_string),
             state: state_of(&job, progress),
-            waiting: progress
-                .and_then(|progress| why_waiting(&state, &job, progress, obstacle.as_deref())),
+            waiting: (!texts.is_empty()).then(|| texts.join("; ")),
+            reasons,
             finish: job.finish,
-            due: job.due_ms.map(|at_ms| Due { asked, at_ms, prospect: prospect(at_ms) }),
+            due: deadline::due(&job, pace),
             energy: spent.joules.energy().priced(&rates),
             oead: spent.oead,
             formats: job.spec.formats().into(),
@@ -149,10 +164,8 @@ impl Statuses {
             progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64
                 / blocks as f64,
             blocks,
-            seconds_left: progress
-                .and_then(|progress| progress.time_left)
-                .map(|left| left.as_secs_f64()),
-            devices: progress.map_or(0, |progress| progress.devices),
+            seconds_left,
+            devices: computing.map_or(0, |progress| progress.devices),
             spec: job.spec,
             warnings: job.warnings.into_iter().chain(check_warnings).collect(),
             arrays: job.arrays,
@@ -206,55 +219,4 @@ pub fn no_such_job(id: JobId) -> ApiError {
 pub fn state_of(job: &Job, progress: Option<Progress>) -> JobState {
     let has_started = progress.is_some_and(|progress| progress.started);
     if job.state == JobState::Queued && has_started { JobState::Running } else { job.state }
-}
-
-/// Why an open job has no device working on it; `None` if it has.
-fn why_waiting(
-    state: &DispatchState,
-    job: &Job,
-    progress: Progress,
-    obstacle: Option<&str>,
-) -> Option<String> {
-    let is_failing = state.jobs.get(&job.id).is_some_and(|job| job.failures.summary().is_some());
-    let why = match obstacle {
-        _ if job.state == JobState::Paused => "it is paused",
-        Some(obstacle) => obstacle,
-        None if progress.stored == progress.blocks => {
-            "every block is in, and the result is being checked and put together"
-        }
-        None if is_failing => "devices have failed on it, and will try again shortly",
-        None if progress.devices > 0 => return None,
-        None if state.scheduler.is_capped_out() => "the caps on power leave no room for any device",
-        None if state.scheduler.devices_online() > 0 => {
-            "every device that can run it is on another job; it gets one when its owner's share and its priority allow"
-        }
-        None if state.telemetry.fleet.is_anybody_resting() => {
-            "no PC is free: those that are switched on are in use, or paused"
-        }
-        None => "no PC is connected",
-    };
-    Some(why.into())
-}
-
-fn explain_stall(stall: Stall, id: JobId) -> String {
-    let why = match stall {
-        Stall::Unchecked(blocks) => format!(
-            "{blocks} of its blocks wait to be checked by another volunteer, or another trusted host"
-        ),
-        Stall::Disputed(blocks) => format!(
-            "hosts disagree on {blocks} of its blocks, and there is no majority. One of them may be faulty, or \
-             the kernel may not give the same result every time"
-        ),
-    };
-    format!("{why}. To take the result as it is, use `idlegrid jobs accept {id}`")
-}
-
-/// Says why no device can run a job, given how many devices lack each thing.
-fn explain_lacks(lacks: BTreeMap<Lack, u64>) -> Option<String> {
-    let clause = |(lack, devices)| match devices {
-        1 => format!("1 device lacks {lack}"),
-        _ => format!("{devices} devices lack {lack}"),
-    };
-    let clauses: Vec<_> = lacks.into_iter().map(clause).collect();
-    (!clauses.is_empty()).then(|| format!("no connected device can run it: {}", clauses.join("; ")))
 }

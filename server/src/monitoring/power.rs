@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_api::spec::SiteName;
-use idlegrid_api::{Account, Load, PowerPoint, PowerStatus};
+use idlegrid_api::{Account, Load, PowerPoint, PowerStatus, RecentPower};
 use idlegrid_common::AccountId;
 use idlegrid_common::protocol::WINDOW;
 
 use super::chart::{self, CHART_POINTS};
 use crate::dispatch::{Dispatcher, PowerCaps};
 use crate::store::{Joules, PowerStep, Store};
-use crate::telemetry::{Recorder, cap_at};
+use crate::telemetry::{RECENT_SPAN, Recorder, cap_at};
+
+/// The most sites whose recent power is given.
+const SITES_CHARTED: usize = 12;
 
 pub struct PowerView {
     pub store: Arc<Store>,
@@ -36,7 +39,10 @@ impl PowerView {
     /// The present loads, with the history of about the last `span`.
     pub async fn status(&self, span: Duration) -> Result<PowerStatus> {
         let (start_ms, step_ms) = chart::axis(span, self.dispatcher.timing().heartbeat);
-        let (grid, sites) = self.loads();
+        let (grid, mut sites) = self.loads();
+        for site in self.store.sites().await? {
+            sites.entry(site).or_default();
+        }
         let _paused = self.recorder.pause().await;
         let stored = self.store.power(start_ms, step_ms).await?;
         let rates = self.power_caps.settings();
@@ -51,9 +57,28 @@ impl PowerView {
             *point = PowerPoint { watts, budget: point.budget.or(budget), cap: point.cap.or(cap) };
             total += joules;
         }
+        let capped = sites.iter_mut().filter(|(_, load)| load.cap.is_some());
+        let charted = capped.filter_map(|(site, load)| {
+            Some((load, self.recent_power(state.telemetry.meter.recent.get(&Some(site.clone()))?)?))
+        });
+        for (load, recent) in charted.take(SITES_CHARTED) {
+            load.recent = Some(recent);
+        }
         let budget = state.scheduler.power_budget();
         let energy = total.energy().priced(&rates);
         Ok(PowerStatus { grid, sites, budget, start_ms, step_ms, history, energy })
+    }
+
+    /// A site's latest time steps as a chart's points; `None` if it has drawn nothing in them.
+    fn recent_power(&self, steps: &BTreeMap<u64, Joules>) -> Option<RecentPower> {
+        let (start_ms, step_ms) = chart::axis(RECENT_SPAN, self.dispatcher.timing().heartbeat);
+        let mean = |point| {
+            let start = start_ms + point * step_ms;
+            let joules = steps.range(start..start + step_ms).map(|(_, joules)| joules.total());
+            joules.fold(0.0, |sum, more| sum + more) * 1e3 / step_ms as f64
+        };
+        let watts: Vec<_> = (0..CHART_POINTS).map(mean).collect();
+        watts.iter().any(|&watts| watts > 0.0).then_some(RecentPower { start_ms, step_ms, watts })
     }
 
     /// The mean load over the latest window: of the whole grid, and of each site.
@@ -73,7 +98,12 @@ impl PowerView {
             }
             let watts = joules.times(1.0 / WINDOW.as_secs_f64());
             let steps = site.map_or(caps.grid.as_ref(), |site| caps.sites.get(&site.id()));
-            Load { watts: watts.total(), sources: watts.parts().collect(), cap: cap_at(steps, now) }
+            Load {
+                watts: watts.total(),
+                sources: watts.parts().collect(),
+                cap: cap_at(steps, now),
+                recent: None,
+            }
         };
         let sites = recent.keys().flatten().chain(settings.sites.keys());
         (load(None), sites.map(|site| (site.clone(), load(Some(site)))).collect())

@@ -31,7 +31,7 @@ async fn a_hosts_status_follows_its_calls_and_says_when_its_agent_is_too_old() {
     fixture.dispatcher.on_wrong_version(&host, 1);
     let refused = status().await;
     assert_eq!(refused.state, HostState::Waiting);
-    assert!(refused.why.unwrap().ends_with("upgrade the agent"));
+    assert_eq!(refused.reason.unwrap().advice.unwrap(), "upgrade the agent");
 
     let (job, work) = fixture.open_job().await;
     fixture.lease(&host, &work).await;

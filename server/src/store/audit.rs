@@ -92,7 +92,7 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
         let missing = job.blocks.saturating_sub(accepted.len());
         ensure!(
             job.state != JobState::Done || missing == 0,
-            "it is done, but {missing} blocks have no result"
+            "it is done, but it lacks a result for {missing} of its blocks"
         );
         ensure!(counted(connection, job.id).await? == given, "its hosts' blocks are miscounted");
     }

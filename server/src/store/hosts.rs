@@ -10,7 +10,6 @@ use semver::Version;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use super::search::read_flags;
 use super::{
     HostFlags, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
     number, numbers, one_row, optional_number, site, site_text,
@@ -64,9 +63,10 @@ impl Store {
     /// Adds a host, or renames the one that has this secret.
     pub async fn enrol(&self, host: NewHost<'_>) -> Result<Host> {
         let rows = sqlx::query(
-            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled, site)
-             VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1), NULLIF($7, ''))
-             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name, site = COALESCE(excluded.site, hosts.site) RETURNING *",
+            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled, site, name_key)
+             VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1), NULLIF($7, ''), $8)
+             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name, name_key = excluded.name_key,
+                 site = COALESCE(excluded.site, hosts.site) RETURNING *",
         )
         .bind(host.name.to_owned())
         .bind(host.secret_hash.to_string())
@@ -75,6 +75,7 @@ impl Store {
         .bind(host.copy_of.map(|host| host.0.cast_signed()))
         .bind(host.account.0.cast_signed())
         .bind(site_text(host.site))
+        .bind(host.name.to_lowercase())
         .commit(&self.writer)
         .await?;
         read_host(&one_row(rows)?)
@@ -158,16 +159,19 @@ impl Store {
     /// which are online.
     pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostFlags)>> {
         let sql = format!(
-            "SELECT hosts.*, accounts.name AS volunteer,
+            "SELECT hosts.*, accounts.name AS volunteer, {} AS flags,
                  (SELECT CAST(COALESCE(SUM(earned), 0) AS BIGINT) FROM contributions WHERE host = hosts.id
                   AND job IN (SELECT id FROM jobs WHERE state IN ('queued', 'paused'))) AS pending_blocks
              FROM hosts JOIN accounts ON accounts.id = account
              WHERE hosts.id IN ({}) ORDER BY hosts.id",
+            HostFlags::sql(),
             id_list(ids.iter().map(|id| id.0))
         );
         let rows =
             sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.readers).await?;
-        rows.iter().map(|row| Ok((read_status(row)?, read_flags(row)?))).collect()
+        rows.iter()
+            .map(|row| Ok((read_status(row)?, HostFlags::from_bits(number(row, "flags")?))))
+            .collect()
     }
 }
 
@@ -238,6 +242,7 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
         left_ms: optional("left_ms")?,
         state: HostState::Offline,
         why: None,
+        reason: None,
         devices: json(row, "devices")?,
         seen_ms: optional("seen_ms")?,
     })

@@ -12,7 +12,7 @@ use super::job_files::Role;
 use super::{
     HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deliveries, digest, files,
     flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
-    orphans, telemetry,
+    orphans, search, telemetry,
 };
 
 /// Tells a repeated submission from a new one.
@@ -141,9 +141,9 @@ impl Store {
         .bind(job.account.0.cast_signed())
         .bind(job.price.0.cast_signed())
         .bind(job.work.stored_bytes().div_ceil(job.work.order.blocks).cast_signed())
-        .bind(name.clone())
+        .bind(name)
         .bind(job.spec.kind.name())
-        .bind(format!("{name} {}", job.spec.title()).to_lowercase().replace('\0', ""))
+        .bind(search::job_words(job.name, job.spec))
         .bind(job.request.map(|request| request.key.clone()).unwrap_or_default())
         .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())
         .bind(job.spec.deadline.as_ref().map_or(0, |deadline| deadline.due_ms(now).max(1)).cast_signed())

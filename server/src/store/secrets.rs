@@ -126,6 +126,22 @@ impl Store {
         row.await?.map(read).transpose()
     }
 
+    /// Whether the invitation that has this hash can still be used.
+    pub async fn is_invitation(&self, hash: Digest) -> Result<bool> {
+        let query = sqlx::query(
+            "SELECT id FROM secrets WHERE hash = $1 AND gives IS NOT NULL AND created_ms > $2",
+        );
+        let query = query.bind(hash.to_string()).bind(ms_ago(INVITATION_LIFE));
+        Ok(query.fetch_optional(&self.readers).await?.is_some())
+    }
+
+    /// The id of the secret that has this hash.
+    pub async fn secret_id(&self, hash: Digest) -> Result<Option<SecretId>> {
+        let query = sqlx::query("SELECT id FROM secrets WHERE hash = $1").bind(hash.to_string());
+        let row = query.fetch_optional(&self.readers).await?;
+        row.map(|row| number(&row, "id").map(SecretId)).transpose()
+    }
+
     /// At most `limit` secrets with ids above `after`, oldest first.
     pub async fn secrets(
         &self,
@@ -254,6 +270,7 @@ fn read(row: &AnyRow, account: String) -> Result<Secret> {
         site: site(row)?,
         role: row.try_get::<Option<String>, _>("gives")?.map(|role| role.parse()).transpose()?,
         created_ms: number(row, "created_ms")?,
+        current: false,
         secret: None,
     })
 }

@@ -82,11 +82,14 @@ impl Store {
             write_history(&mut transaction, history).await?;
         }
         let row = |HostSeen { host, devices, seen_ms }: &HostSeen| {
-            Ok([Value::from(host.0), serde_json::to_string(devices)?.into(), (*seen_ms).into()])
+            let json = serde_json::to_string(devices)?;
+            let words = super::search::device_words(devices);
+            Ok([Value::from(host.0), json.into(), (*seen_ms).into(), words.into()])
         };
         let sql =
-            "UPDATE hosts SET devices = COALESCE(NULLIF(column2, '[]'), devices), seen_ms = column3
-                   FROM ({rows}) AS sightings WHERE id = column1";
+            "UPDATE hosts SET devices = COALESCE(NULLIF(column2, '[]'), devices), seen_ms = column3,
+                 device_words = COALESCE(NULLIF(column4, ''), device_words)
+             FROM ({rows}) AS sightings WHERE id = column1";
         for_rows(&mut transaction, sql, sightings.iter().map(row).collect::<Result<_>>()?).await?;
         for (&start_ms, operations) in &batch.work {
             let sql = "INSERT INTO throughput (start_ms, work) VALUES ($1, $2)

@@ -20,8 +20,8 @@ const SPEED_TIME_CONSTANT: f64 = 20.0;
 /// An agent whose calls are refused retries several times within this span, for as long as it runs.
 const RETRY_SPAN: Duration = Duration::from_secs(120);
 
-#[derive(Default)]
 pub struct Fleet {
+    started_at: Instant,
     hosts: HashMap<HostId, HostRecord>,
     /// The operations of accepted blocks, by the start of their time step.
     pub unstored_operations: BTreeMap<u64, f64>,
@@ -55,13 +55,24 @@ pub struct DeviceRecord {
     pub(super) uptime: Option<Uptime>,
 }
 
+impl Default for Fleet {
+    fn default() -> Self {
+        Self {
+            started_at: Instant::now(),
+            hosts: HashMap::new(),
+            unstored_operations: BTreeMap::new(),
+        }
+    }
+}
+
 impl Fleet {
     pub fn host(&self, host: HostId) -> Option<&HostRecord> {
         self.hosts.get(&host)
     }
 
-    pub fn is_anybody_resting(&self) -> bool {
-        self.hosts.values().any(|record| record.rest().is_some())
+    /// Whether the server has started so lately that a host which rests may not have called yet.
+    pub fn is_new(&self) -> bool {
+        self.started_at.elapsed() < REST_REPEAT * 5 / 4
     }
 
     /// Records why a host's agent asks for no work.
@@ -88,7 +99,8 @@ impl Fleet {
         }
         let info = &request.device;
         let draw = Some(request.draw.believed());
-        let new_status = || DeviceStatus { info: info.clone(), speed: None, draw, job: None };
+        let new_status =
+            || DeviceStatus { info: info.clone(), speed: None, draw, job: None, reason: None };
         let devices = &mut record.devices;
         let found = devices.binary_search_by_key(&info.index, |device| device.status.info.index);
         match found {

@@ -16,8 +16,8 @@ use crate::store::{Host, Joules, PowerStep, THROUGHPUT_STEP_MS, now_ms};
 const LONGEST_LAUNCH: Duration = Duration::from_secs(30);
 /// A device that has not called for this long counts as having been offline.
 const OFFLINE_AFTER: Duration = LONG_POLL.saturating_mul(2);
-/// How many time steps of each site are kept in memory.
-const RECENT_STEPS: u64 = 16;
+/// How much of each site's past is charted. Twice this is kept in memory, since the chart ends a little while ago.
+pub const RECENT_SPAN: Duration = Duration::from_secs(600);
 /// The most time steps over which one report is spread.
 const MAX_SPREAD_STEPS: u64 = 12;
 
@@ -179,8 +179,10 @@ impl Meter {
             self.unstored_steps.entry(start).or_default().joules += joules.times(share);
             *recent.entry(start).or_default() += joules.times(share);
         }
-        let oldest = now_ms().saturating_sub(RECENT_STEPS * THROUGHPUT_STEP_MS);
-        recent.retain(|&start, _| start >= oldest);
+        let oldest = now_ms().saturating_sub(2 * RECENT_SPAN.as_millis() as u64);
+        while let Some(step) = recent.first_entry().filter(|step| *step.key() < oldest) {
+            step.remove();
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub use self::fleet::Fleet;
 use self::history::{ChunkState, Worker};
 pub use self::history::{History, timeline};
 pub use self::job::{JobTelemetry, TrackedJob};
-pub use self::meter::{Meter, cap_at};
+pub use self::meter::{Meter, RECENT_SPAN, cap_at};
 pub use self::recorder::{Recorder, TelemetrySource};
 use crate::store::{
     FinalStats, HistoryUpdate, Host, Job, JobEnergy, NewAttempt, TelemetryBatch, now_ms,
@@ -161,7 +161,9 @@ impl Telemetry {
         let ahead = stored.due_ms.map_or(0, |due| due.saturating_sub(now_ms())) as f64 / 1e3;
         let online = |device| {
             let uptime = self.fleet.device(device).and_then(|device| device.uptime.as_ref());
-            uptime.map_or(0.0, |uptime| uptime.seconds(scheduler.occupation(device).map(|_| ahead)))
+            uptime.map_or(0.0, |uptime| {
+                uptime.seconds(scheduler.explain().occupation(device).map(|_| ahead))
+            })
         };
         let oead = if is_done { job.energy.oead(is_stepped, online) } else { None };
         let spent = Some(JobEnergy { joules: job.history.joules, oead });
@@ -176,7 +178,7 @@ impl Telemetry {
         if let Some(update) = &history {
             job.history.mark_unsaved(update);
         }
-        let is_free = |device| match scheduler.occupation(device) {
+        let is_free = |device| match scheduler.explain().occupation(device) {
             Some(Occupation::Working(other)) => other == id,
             doing => doing == Some(Occupation::Waiting),
         };

@@ -65,7 +65,7 @@ async fn exchange(context: &AgentContext, request: &ExchangeRequest, cells: &[u8
             Ok((reply, cells)) => return Ok(Some((reply.halos, cells))),
             Err(CallError::Refused(StatusCode::CONFLICT, _)) => return Ok(None),
             Err(CallError::Refused(_, cause)) => bail!("cannot trade edges: {cause}"),
-            Err(CallError::Transient(cause)) => cause,
+            Err(CallError::Transient(cause) | CallError::Unavailable(cause)) => cause,
         };
         tokio::time::sleep(backoff.next_delay()).await;
         // A failure does not count while the server answers no syncs either, since that is an

@@ -1,5 +1,6 @@
 //! `kind = "heat"`: diffusion on a plate.
 
+use idlegrid_common::words::count;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -43,7 +44,7 @@ impl KindSpec for HeatSpec {
     }
 
     fn title(&self) -> String {
-        format!("heat from {}, {} steps", self.initial, self.steps)
+        format!("heat from {}, {}", self.initial, count(self.steps, "step"))
     }
 
     fn public_label(&self) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use idlegrid_common::words::count;
 use idlegrid_common::{DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, Reduce, Scalar};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -155,15 +156,19 @@ impl KindSpec for KernelSpec {
     }
 
     fn title(&self) -> String {
-        format!("{}, {} iterations", self.source, self.iterations)
+        format!("{}, {}", self.source, count(self.iterations, "iteration"))
     }
 
     fn public_label(&self) -> String {
-        format!("a loop of {} iterations", self.iterations)
+        format!("a loop of {}", count(self.iterations, "iteration"))
     }
 
     fn runs_owners_code(&self) -> bool {
         true
+    }
+
+    fn params(&mut self) -> Option<&mut BTreeMap<String, Value>> {
+        Some(&mut self.params)
     }
 
     fn flow(&self) -> Flow {
@@ -188,15 +193,15 @@ impl KindSpec for KernelSpec {
 impl KernelSpec {
     fn check_headings(&self) -> Result<(), SpecError> {
         let names = &self.headings;
-        let count = self.output.count as usize;
+        let numbers = self.output.count as usize;
         // A spreadsheet would run such a cell as a formula.
         let is_unsafe = |name: &&String| {
             name.trim_start().starts_with(['=', '+', '-', '@']) || name.contains(char::is_control)
         };
         let cause = match names.iter().find(is_unsafe) {
             Some(name) => format!("{name:?} starts with =, +, - or @, or has a control character"),
-            None if names.is_empty() || names.len() == count => return Ok(()),
-            None => format!("there are {}, and output.count is {count}", names.len()),
+            None if names.is_empty() || names.len() == numbers => return Ok(()),
+            None => format!("there are {}, and `output.count` is {numbers}", names.len()),
         };
         Err(SpecError(format!("headings: {cause}")))
     }

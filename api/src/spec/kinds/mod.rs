@@ -12,6 +12,7 @@ mod unknown;
 
 use std::fmt;
 
+use idlegrid_common::words::parse_error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -100,7 +101,7 @@ macro_rules! define_kinds {
                 let kind = match name {
                     $(KindName::$name => serde_path_to_error::deserialize(keys).map(Self::$name),)*
                 };
-                kind.map_err(|error| SpecError(error.to_string()))
+                kind.map_err(|error| SpecError(parse_error(&error.to_string())))
             }
         }
     };
@@ -108,10 +109,14 @@ macro_rules! define_kinds {
 with_job_kinds!(define_kinds);
 
 impl KindName {
-    /// The kinds that an owner can submit, as a message lists them.
+    /// The kinds that an owner can submit.
+    pub fn offered() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|&name| name != Self::Sleep)
+    }
+
+    /// Those kinds, as a message lists them.
     pub(super) fn choices() -> String {
-        let offered = Self::ALL.iter().filter(|&&name| name != Self::Sleep);
-        let mut names: Vec<_> = offered.map(|name| format!("\"{name}\"")).collect();
+        let mut names: Vec<_> = Self::offered().map(|name| format!("\"{name}\"")).collect();
         let last = names.pop().unwrap_or_default();
         format!("{} or {last}", names.join(", "))
     }

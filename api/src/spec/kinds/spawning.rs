@@ -109,6 +109,10 @@ impl KindSpec for SpawningSpec {
         true
     }
 
+    fn params(&mut self) -> Option<&mut BTreeMap<String, Value>> {
+        Some(&mut self.params)
+    }
+
     fn flow(&self) -> Flow {
         Flow::Spawning
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use idlegrid_common::words::count;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -45,15 +46,19 @@ impl KindSpec for SteppedSpec {
     }
 
     fn title(&self) -> String {
-        format!("{}, {} steps", self.source, self.steps)
+        format!("{}, {}", self.source, count(self.steps, "step"))
     }
 
     fn public_label(&self) -> String {
-        format!("a simulation of {} steps", self.steps)
+        format!("a simulation of {}", count(self.steps, "step"))
     }
 
     fn runs_owners_code(&self) -> bool {
         true
+    }
+
+    fn params(&mut self) -> Option<&mut BTreeMap<String, Value>> {
+        Some(&mut self.params)
     }
 
     fn flow(&self) -> Flow {

@@ -1,5 +1,6 @@
 //! Groups of flags that several commands take.
 
+mod params;
 mod policy;
 mod remote;
 mod render;

@@ -102,7 +102,7 @@ pub struct RenderFlags {
     /// One of the scene's animations, by name or by number from 1
     #[arg(long, value_name = "NAME", help_heading = ANIMATION)]
     animation: Option<String>,
-    /// Turn the scene once round in the course of the frames [default: 1-120]
+    /// Turn the scene once round in the course of the frames; `--frames 12` then means twelve [default: 1-120]
     #[arg(long, help_heading = ANIMATION)]
     turntable: bool,
 }
@@ -151,6 +151,7 @@ impl RenderFlags {
             animation: self.animation,
             turntable: self.turntable,
         };
+        spec.expand_turntable();
         spec.check().map_err(as_flag_error)?;
         let upload = scene_files::gather_render(&mut spec, scene, self.environment.as_deref())?;
         Ok((spec, upload))

@@ -74,12 +74,13 @@ impl<'a> FrameFiles<'a> {
     pub(crate) fn summary(&self) -> String {
         let paths = self.paths();
         let all = self.numbers.count() as usize;
+        let frames = idlegrid_common::words::count(all, "frame");
         match &paths[..] {
             [] => "nothing".into(),
             [only] if all == 1 => only.clone(),
-            [only] => format!("1 of {all} frames, {only}"),
-            [first, .., last] if paths.len() == all => format!("{all} frames, {first} to {last}"),
-            [first, .., last] => format!("{} of {all} frames, {first} to {last}", paths.len()),
+            [only] => format!("1 of {frames}, {only}"),
+            [first, .., last] if paths.len() == all => format!("{frames}, {first} to {last}"),
+            [first, .., last] => format!("{} of {frames}, {first} to {last}", paths.len()),
         }
     }
 }

@@ -26,7 +26,6 @@ use crate::embedded::{run_agent, run_server, start_agent, start_server};
 use crate::output::OutputFile;
 use crate::progress::OnDeviceFailure;
 use crate::results::wait_and_save;
-use crate::terminal::percent;
 
 /// Agents report often, since calls on loopback are cheap and each one moves the progress bar.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -154,7 +153,7 @@ impl PrivateGrid {
             self.share_large_files(upload).await;
             let job = match self.resumable_job().await? {
                 Some(job) => {
-                    let done = percent(job.progress);
+                    let done = idlegrid_common::words::percent(job.progress);
                     note(format_args!("Going on from {done}, where this stopped before"));
                     job
                 }

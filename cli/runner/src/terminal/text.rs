@@ -1,21 +1,10 @@
-//! Formats figures, and makes a server's text safe to print.
+//! Makes a server's text safe to print.
 
+use std::collections::BTreeSet;
+
+use idlegrid_api::Reason;
 use idlegrid_common::protocol::{plain_lines, plain_text};
 use idlegrid_console::note;
-
-/// A share from 0 to 1 as a percentage. It rounds down, so unfinished work never shows as 100%.
-pub fn percent(share: f64) -> String {
-    format!("{}%", (share * 100.0).floor())
-}
-
-/// A length of time in at most two units, such as `3 min 20 s`.
-pub fn format_duration(seconds: f64) -> String {
-    match seconds.ceil() as u64 {
-        whole @ ..60 => format!("{whole} s"),
-        whole @ ..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
-    }
-}
 
 /// Text from a server, on one line and without control characters that a terminal would obey.
 pub fn printable(text: &str) -> String {
@@ -32,4 +21,12 @@ pub fn print_warnings(warnings: &[String]) {
     for warning in warnings {
         note(format_args!("warning: {}", printable(warning)));
     }
+}
+
+/// The advice for some reasons, each once, as lines to go below a table.
+pub fn advice_below<'a>(reasons: impl Iterator<Item = &'a Reason>) -> String {
+    let advice: BTreeSet<_> = reasons.filter_map(|reason| reason.advice.as_deref()).collect();
+    let lines: String =
+        advice.iter().map(|advice| format!("\nadvice: {}", printable(advice))).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
 }

@@ -86,7 +86,7 @@ impl Signup {
         ensure!(
             !self.link.contains("/join/"),
             UsageError(
-                "that is a join link, which is for `idlegrid agent join` and needs no account"
+                "that is a join link, which is for `idlegrid-agent join` and needs no account"
                     .into()
             )
         );

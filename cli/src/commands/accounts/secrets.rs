@@ -112,7 +112,7 @@ impl SecretKind for Link {
             made.account
         );
         format!(
-            "{} On each, run `idlegrid agent join \"LINK\"`.",
+            "{} On each, run `idlegrid-agent join \"LINK\"`.",
             if made.trusted { TRUSTED_LINK_WARNING } else { &untrusted }
         )
     }

@@ -5,10 +5,10 @@ use clap::{Args, Subcommand};
 use idlegrid_api::spec::SiteName;
 use idlegrid_api::{HostChange, HostState, HostStatus};
 use idlegrid_client::rest::Method;
-use idlegrid_common::HostId;
+use idlegrid_common::{HostId, words};
 use idlegrid_console::Outcome;
 use idlegrid_runner::flags::RemoteFlags;
-use idlegrid_runner::terminal::listing;
+use idlegrid_runner::terminal::{advice_below, listing};
 use serde_json::json;
 
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub struct Hosts {
     /// Only those whose agent is older than the server
     #[arg(long)]
     outdated: bool,
-    /// Only those that are working, waiting, resting, offline, disabled, quarantined or left
+    /// Only those that are working, waiting, resting, unknown, offline, disabled, quarantined or left
     #[arg(long)]
     state: Option<HostState>,
     #[command(flatten)]
@@ -69,13 +69,14 @@ impl Hosts {
                     "refused", "release", "state", "site", "energy", "",
                 ];
                 Outcome {
-                    text: listing(heading, hosts.iter().map(row), "No hosts"),
+                    text: listing(heading, hosts.iter().map(row), "No hosts")
+                        + &advice_below(hosts.iter().flat_map(|host| &host.reason)),
                     json: json!({"hosts": hosts}),
                 }
             }
             Some(action @ (Action::Disable { id } | Action::Enable { id })) => {
                 let is_disabled = matches!(action, Action::Disable { .. });
-                let change = HostChange { disabled: Some(is_disabled), site: None };
+                let change = HostChange { disabled: Some(is_disabled), ..HostChange::default() };
                 let host: HostStatus =
                     client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
                 let done = if is_disabled { "disabled" } else { "enabled" };
@@ -85,7 +86,7 @@ impl Hosts {
                 let text = site.as_ref().map_or(format!("Host {id} is in no site"), |it| {
                     format!("Host {id} is in the site {it}")
                 });
-                let change = HostChange { disabled: None, site: Some(site) };
+                let change = HostChange { site: Some(site), ..HostChange::default() };
                 let host: HostStatus =
                     client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
                 Outcome { text, json: json!(host) }
@@ -104,16 +105,14 @@ impl Hosts {
 }
 
 fn row(host: &HostStatus) -> [String; 13] {
-    let remark = match host {
-        HostStatus { left_ms: Some(_), .. } => String::new(),
-        HostStatus { strikes: 1, .. } => "one strike".to_owned(),
-        HostStatus { outdated: true, .. } => "outdated".to_owned(),
-        HostStatus { copy_of: Some(original), .. } => format!("copied from {original}"),
-        HostStatus { state: HostState::Resting | HostState::Waiting, why: Some(why), .. } => {
-            why.clone()
-        }
-        _ => String::new(),
-    };
+    let remarks = [
+        host.why.clone(),
+        (host.strikes > 0).then(|| words::count(host.strikes, "strike")),
+        host.outdated.then(|| "outdated".to_owned()),
+        host.copy_of.map(|original| format!("copied from {original}")),
+    ];
+    let remarks: Vec<_> =
+        remarks.into_iter().flatten().filter(|_| host.left_ms.is_none()).collect();
     let HostStatus { id, name, volunteer, trust, credit, blocks, release, .. } = host.clone();
     let release = release.unwrap_or("-".into());
     [
@@ -121,7 +120,7 @@ fn row(host: &HostStatus) -> [String; 13] {
         id.to_string(),
         volunteer,
         trust.to_string(),
-        format!("{credit:.1}"),
+        words::rough(credit),
         blocks.to_string(),
         host.sent.pending.to_string(),
         host.sent.refused.to_string(),
@@ -129,6 +128,6 @@ fn row(host: &HostStatus) -> [String; 13] {
         host.state.to_string(),
         host.site.as_ref().map_or("-".into(), SiteName::to_string),
         host.energy.amount(),
-        remark,
+        remarks.join("; "),
     ]
 }

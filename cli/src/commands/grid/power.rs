@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use idlegrid_api::spec::SiteName;
-use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
+use idlegrid_api::{Cap, Load, PowerChange, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::Hours;
-use idlegrid_console::{Outcome, UsageError, note};
+use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::terminal::{listing, printable};
 use serde_json::json;
@@ -81,45 +81,51 @@ impl Power {
     pub async fn run(self) -> Result<Outcome> {
         let client = self.remote.require_client()?;
         let Some(action) = self.action else { return show(&client).await };
-        let mut settings: PowerSettings = client.get("power/settings").await?;
-        match action {
+        let change = match action {
             Action::Cap { watts: NumberOrNone(watts), site, hours } => {
-                if let Some(site) = site.as_ref().filter(|_| watts.is_some()) {
-                    warn_if_empty(&client, site).await?;
-                }
-                let cap =
-                    site.map_or(&mut settings.cap, |site| settings.sites.entry(site).or_default());
-                match hours {
-                    None => cap.watts = watts,
-                    Some(when) => {
-                        cap.hours.retain(|timed| timed.when.parse::<Hours>() != when.parse());
-                        cap.hours.extend(watts.map(|watts| TimedCap { when, watts }));
-                    }
-                }
-                settings.sites.retain(|_, cap| *cap != Cap::default());
+                change_of_cap(client.get("power/settings").await?, site, hours, watts)
             }
             Action::Rates { price, currency, co2 } => {
                 let is_any = price.or(co2).is_some() || currency.is_some();
                 ensure!(is_any, UsageError("give --price, --currency or --co2".into()));
-                settings.price = price.map_or(settings.price, |it| it.0);
-                settings.co2 = co2.map_or(settings.co2, |it| it.0);
-                settings.currency = currency.unwrap_or(settings.currency);
+                let price = price.map(|it| it.0);
+                let co2 = co2.map(|it| it.0);
+                PowerChange { price, currency, co2, ..PowerChange::default() }
             }
-        }
-        let settings: PowerSettings = client.send(Method::PUT, "power/settings", &settings).await?;
+        };
+        let settings: PowerSettings = client.send(Method::PATCH, "power/settings", &change).await?;
         Ok(Outcome { text: describe(&settings), json: json!({"settings": settings}) })
     }
 }
 
-/// Warns if a site has no host, since a cap on a mistyped name would silently do nothing.
-async fn warn_if_empty(client: &Client, site: &SiteName) -> Result<()> {
-    let hosts: Vec<HostStatus> = client.get_all("hosts").await?;
-    if hosts.iter().all(|host| host.site.as_ref() != Some(site)) {
-        note(format_args!(
-            "warning: no host is in the site {site} yet; see `idlegrid links create --site`"
-        ));
+/// The change that sets or lifts one cap, unless somebody else has changed that site's or the grid's meanwhile.
+fn change_of_cap(
+    present: PowerSettings,
+    site: Option<SiteName>,
+    hours: Option<String>,
+    watts: Option<f64>,
+) -> PowerChange {
+    let old = site.as_ref().map_or(Some(&present.cap), |site| present.sites.get(site));
+    let mut cap = old.cloned().unwrap_or_default();
+    match hours {
+        None => cap.watts = watts,
+        Some(when) => {
+            cap.hours.retain(|timed| timed.when.parse::<Hours>() != when.parse());
+            cap.hours.extend(watts.map(|watts| TimedCap { when, watts }));
+        }
     }
-    Ok(())
+    let mut change = PowerChange::default();
+    match site {
+        Some(site) => {
+            change.expect.0.insert("sites".into(), json!({site.to_string(): old}));
+            change.sites.insert(site, cap);
+        }
+        None => {
+            change.expect.0.insert("cap".into(), json!(old));
+            change.cap = Some(cap);
+        }
+    }
+    change
 }
 
 async fn show(client: &Client) -> Result<Outcome> {

@@ -5,7 +5,7 @@ use clap::Args;
 use idlegrid_api::spec::Hosts;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
 use idlegrid_client::rest::Method;
-use idlegrid_common::ByteSize;
+use idlegrid_common::{ByteSize, words};
 use idlegrid_console::Outcome;
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::terminal::{print_warnings, printable_lines};
@@ -52,6 +52,7 @@ impl Settings {
             keep_days: self.keep_days.map(Some).or(self.keep_forever.then_some(None)),
             history_days: self.history_days.map(Some).or(self.keep_history.then_some(None)),
             hosts: self.hosts,
+            ..SettingsChange::default()
         };
         let settings: GridSettings = match change == SettingsChange::default() {
             true => client.get("settings").await?,
@@ -61,16 +62,16 @@ impl Settings {
         print_warnings(storage.warning.as_slice());
         let kept = settings
             .keep_days
-            .map_or("until they are deleted".into(), |days| format!("for {days} days"));
+            .map_or("until they are deleted".into(), |days| format!("for {}", words::days(days)));
         let history = settings
             .history_days
-            .map(|days| format!(", and their histories for {days} days"))
+            .map(|days| format!(", and their histories for {}", words::days(days)))
             .unwrap_or_default();
         let [files, results, free] = [storage.files, storage.results, storage.free].map(ByteSize);
         let text = format!(
-            "By default a job runs on {}.\nJobs are kept {kept}{history}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
+            "By default a job runs on {}.\nJobs are kept {kept}{history}.\nIt has {}, with {files} of files and {results} of results; {free} are free.\n{}",
             settings.hosts.in_words(),
-            storage.jobs,
+            words::count(storage.jobs, "job"),
             printable_lines(&settings.about)
         );
         Ok(Outcome {

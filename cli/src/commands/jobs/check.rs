@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_agent::trial::Trial;
 use idlegrid_api::spec::{JobKind, KernelSpec};
+use idlegrid_common::words;
 use idlegrid_common::{BlockInput, Work};
 use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_files::Upload;
@@ -205,8 +206,10 @@ fn timing_warnings(
 /// How a job is divided into blocks, in words.
 fn describe_blocks(work: &Work) -> String {
     match work.block_input() {
-        None => format!("in {} blocks", work.order.blocks),
-        Some(BlockInput::Items { .. }) => format!("in up to {} blocks", work.order.blocks),
+        None => format!("in {}", words::count(work.order.blocks, "block")),
+        Some(BlockInput::Items { .. }) => {
+            format!("in up to {}", words::count(work.order.blocks, "block"))
+        }
         Some(BlockInput::Tiles { tiling, .. }) => {
             let tiles = tiling.tiles();
             let tile = tiling.tile;

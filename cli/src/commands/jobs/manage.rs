@@ -1,17 +1,20 @@
 //! `idlegrid jobs`: lists and controls the jobs that a grid has.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
+use idlegrid_common::words::{duration, percent};
 use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::output::{FrameFiles, OutputFile};
 use idlegrid_runner::progress::OnDeviceFailure;
 use idlegrid_runner::run::in_local_time;
-use idlegrid_runner::terminal::{format_duration, percent, print_warnings, printable};
+use idlegrid_runner::terminal::{advice_below, print_warnings, printable};
 use idlegrid_runner::{progress, results};
 use serde::Serialize;
 use serde_json::json;
@@ -39,7 +42,7 @@ struct Filter {
     /// Only those that this account submitted
     #[arg(long, value_name = "NAME")]
     account: Option<Owner>,
-    /// Only those with this in their name, or that of their main file
+    /// Only those with each of these words in their name, their kind or their files' names; #2 is job 2
     #[arg(long, value_name = "TEXT")]
     #[serde(rename = "q")]
     search: Option<String>,
@@ -106,6 +109,14 @@ enum Action {
     Rerun {
         /// The job's number
         id: JobId,
+    },
+    /// Save a job's files as a zip, with a job file that makes the same job again
+    Inputs {
+        /// The job's number
+        id: JobId,
+        /// The file to write [default: job-ID-inputs.zip]
+        #[arg(short, long, value_name = "OUT")]
+        output: Option<PathBuf>,
     },
     /// Delete a job that has ended, with its result and its files
     Delete {
@@ -186,6 +197,12 @@ impl Action {
             }
             Self::Cancel { id } => client.control_job(id, "cancel").await.map(state_of),
             Self::Rerun { id } => client.rerun(id).await.map(state_of),
+            Self::Inputs { id, output } => {
+                let path = output.unwrap_or_else(|| format!("job-{id}-inputs.zip").into());
+                client.download_inputs(id, &path).await?;
+                let json = json!({"job": id, "output": path.to_string_lossy()});
+                Ok(Outcome { text: format!("Wrote {}", path.display()), json })
+            }
             Self::Delete { id } => {
                 client.delete(&format!("jobs/{id}")).await?;
                 Ok(Outcome { text: format!("Job {id} is deleted"), json: json!({"deleted": id}) })
@@ -239,22 +256,15 @@ fn table(jobs: &[JobStatus]) -> String {
     let mut rows = vec![row(["JOB", "STATE", "DONE", "TIME", "OWNER", "PRIORITY", "WHAT"])];
     for job in jobs {
         let time = match (job.ended_ms, job.seconds_left) {
-            (Some(ended), _) => {
-                format_duration(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0)
-            }
-            (None, Some(left)) => format!("{} left", format_duration(left)),
+            (Some(ended), _) => duration(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
+            (None, Some(left)) => format!("{} left", duration(left)),
             (None, None) => String::new(),
         };
-        let flag = job.flagged.then_some("flagged: see `idlegrid jobs report`");
-        let obstacle = job
-            .obstacle
-            .as_deref()
-            .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
-            .or(flag)
-            .or((progress::is_late(job) && job.ended_ms.is_none())
-                .then_some(progress::LATE_WARNING))
-            .map(|why| format!(" ({why})"))
-            .unwrap_or_default();
+        let flag = job.flagged.then(|| "flagged: see `idlegrid jobs report`".to_owned());
+        let waiting = job.waiting.clone().filter(|_| job.state != JobState::Paused);
+        let lateness = progress::lateness(job).filter(|_| job.ended_ms.is_none());
+        let obstacle =
+            waiting.or(flag).or(lateness).map(|why| format!(" ({why})")).unwrap_or_default();
         let what = printable(&format!("{}{obstacle}", job.name));
         let owner = job.spec.owner.to_string();
         let priority = job.spec.priority.to_string();
@@ -262,5 +272,6 @@ fn table(jobs: &[JobStatus]) -> String {
         let state = job.state.to_string();
         rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));
     }
-    rows.join("\n")
+    let waiting = jobs.iter().filter(|job| job.state != JobState::Paused);
+    rows.join("\n") + &advice_below(waiting.flat_map(|job| &job.reasons))
 }

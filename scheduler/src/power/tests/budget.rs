@@ -9,7 +9,7 @@ use idlegrid_common::{DeviceId, JobId, LeaseId, OwnerId, RangeSet};
 
 use crate::Ticket;
 use crate::fleet::{Device, Effort, Fleet, HeldLease, WaitingCall};
-use crate::power::{Caps, Demand, Due, IdleReason, Moment, Power};
+use crate::power::{Caps, Demand, Due, Moment, Power};
 
 const JOB: JobId = JobId(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -91,7 +91,7 @@ fn cap(power: &mut Power, watts: f64) {
 fn with_no_cap_and_no_deadline_nothing_is_planned_and_everything_is_allowed() {
     let (mut power, _) = measured();
     assert_eq!((power.next_plan(), power.budget()), (None, None));
-    assert!(power.allows(id(2), JOB) && power.can_start(&device(2), Duration::ZERO));
+    assert!(power.refusal(id(2), JOB).is_none() && power.can_start(&device(2), Duration::ZERO));
     assert!(power.issue_permit(&device(2), at(0)).is_none());
 }
 
@@ -101,7 +101,7 @@ fn a_cap_goes_to_the_efficient_device_and_passes_on_only_when_its_permit_has_run
     cap(&mut power, 100.0);
     assert!(power.is_plan_due(Duration::ZERO));
     power.plan(&fleet, &OneJob, Duration::ZERO);
-    assert_eq!([1, 2].map(|host| power.idle_reason(id(host))), [None, Some(IdleReason::ByCap)]);
+    assert_eq!([1, 2].map(|host| power.is_capped_out(id(host))), [false, true]);
     assert!(power.must_stop(&device(2)) && power.budget() == Some(100.0));
 
     let mut working = device(1);
@@ -125,9 +125,9 @@ fn a_distant_deadline_keeps_to_the_efficient_device_and_a_near_one_runs_flat_out
     ] {
         let (mut power, fleet) = measured();
         power.set_deadline(JOB, Some(Due { at: seconds * SECOND, span: seconds * SECOND }), at(0));
-        assert!(!power.allows(id(1), JOB), "it waits for its first plan");
+        assert_eq!(power.refusal(id(1), JOB), Some(crate::Obstacle::Starting));
         assert_eq!(power.plan(&fleet, &OneJob, Duration::ZERO), woken);
         assert_eq!(power.prospect(JOB), prospect);
-        assert_eq!(power.allows(id(2), JOB), prospect == Prospect::Late);
+        assert_eq!(power.refusal(id(2), JOB).is_none(), prospect == Prospect::Late);
     }
 }

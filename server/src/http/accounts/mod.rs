@@ -1,5 +1,6 @@
 //! Signing up, signing in, and managing accounts.
 
+pub mod recent_secrets;
 pub mod secrets;
 pub mod session;
 
@@ -7,8 +8,11 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use idlegrid_api::spec::Owner;
-use idlegrid_api::{Account, AccountChange, Page, PasswordChange, Role, Secret, SignIn, SignUp};
+use idlegrid_api::{
+    Account, AccountChange, InvitationCheck, Page, PasswordChange, Role, Secret, SignIn, SignUp,
+};
 use idlegrid_common::{AccountId, Digest};
+use serde_json::json;
 
 use super::auth::{Admin, Member, Token, require_enabled};
 use super::wire::body::JsonBody;
@@ -102,14 +106,32 @@ pub async fn create_account(
     let hash = app.passwords.hash(password).await?;
     let person =
         app.grid.store.add_account(&name, &hash, admission).await?.map_err(|why| match why {
-            NotAdded::NameTaken => ApiError::Conflict(format!("the name {name} is taken")),
-            NotAdded::NoInvitation => ApiError::Forbidden(
-                "the invitation has been used or revoked, or is over a week old; ask for another"
-                    .into(),
-            ),
+            NotAdded::NameTaken => ApiError::Conflict(format!("name: the name {name} is taken")),
+            NotAdded::NoInvitation => no_invitation(),
         })?;
     tracing::info!("account {} signed up: {name}, {}", person.id, person.role);
     Ok(person)
+}
+
+fn no_invitation() -> ApiError {
+    let cause = "the invitation has been used or revoked, or is over a week old; ask for another";
+    ApiError::Forbidden(cause.into())
+}
+
+/// Ask whether an invitation can still be used.
+#[utoipa::path(post, path = "/api/v1/accounts/invitation", tag = "accounts", security(), request_body = InvitationCheck,
+    responses(
+        (status = NO_CONTENT, description = "It can"),
+        (status = FORBIDDEN, description = "It has been used or revoked, or is too old"),
+    ))]
+pub async fn check_invitation(
+    State(app): AppState,
+    JsonBody(InvitationCheck { invitation }): JsonBody<InvitationCheck>,
+) -> Result<StatusCode, ApiError> {
+    let hash = Digest::of(invitation.as_bytes());
+    let is_good =
+        app.authenticator.callers.one_at_a_time(app.grid.store.is_invitation(hash)).await?;
+    is_good.then_some(StatusCode::NO_CONTENT).ok_or_else(no_invitation)
 }
 
 /// List accounts, oldest first.
@@ -120,7 +142,7 @@ pub async fn list_accounts(
     _: Admin,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Account>>, ApiError> {
-    let accounts = app.grid.store.accounts(paging.cursor.unwrap_or(0), paging.limit()).await?;
+    let accounts = app.grid.store.accounts(paging.cursor.unwrap_or(0), paging.to_read()).await?;
     let accounts = accounts.into_iter().map(|account| app.grid.power.with_rates(account)).collect();
     Ok(paging.page(accounts, |account| account.id.0))
 }
@@ -132,7 +154,7 @@ pub async fn list_accounts(
     responses(
         (status = OK, description = "It is changed", body = Account),
         (status = NOT_FOUND, description = "There is no such account"),
-        (status = CONFLICT, description = "The first account stays an admin, and enabled"),
+        (status = CONFLICT, description = "The first account stays an admin, and enabled; or the account is not as `expect` says"),
     ))]
 pub async fn change_account(
     State(app): AppState,
@@ -141,6 +163,7 @@ pub async fn change_account(
     Path(id): Path<AccountId>,
     JsonBody(change): JsonBody<AccountChange>,
 ) -> Result<Json<Account>, ApiError> {
+    let _editing = app.edit_lock.lock().await;
     let person = app.grid.store.person(id).await?;
     let person = person.ok_or_else(|| ApiError::NotFound(format!("there is no account {id}")))?;
     if id == ROOT
@@ -149,6 +172,14 @@ pub async fn change_account(
         let cause = "the first account is the way back in, so it stays an admin, and enabled";
         return Err(ApiError::Conflict(cause.into()));
     }
+    let present = json!({
+        "role": person.role,
+        "disabled": person.is_disabled,
+        "max_jobs": person.quotas.jobs,
+        "max_storage": person.quotas.storage,
+        "max_hosts": person.quotas.hosts,
+    });
+    change.expect.check(&present, &json!(change)).map_err(ApiError::Conflict)?;
     apply(app.clone(), id, change, token).await?;
     tracing::info!("{} changed the account {}", admin.name, person.name);
     Ok(Json(app.grid.power.account_with_rates(id).await?))
@@ -181,7 +212,9 @@ pub async fn change_password(
     let known = app.grid.store.person_named(&person.name).await?;
     if let Some((_, hash)) = known.filter(|(_, hash)| !hash.is_empty()) {
         app.passwords.verify(old, hash).await.map_err(|error| match error {
-            ApiError::WrongPassword => ApiError::Forbidden("the present password is wrong".into()),
+            ApiError::WrongPassword => {
+                ApiError::Forbidden("old: the present password is wrong".into())
+            }
             other => other,
         })?;
     }

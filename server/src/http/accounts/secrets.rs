@@ -7,12 +7,14 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use idlegrid_api::{NewInvitation, NewLink, NewToken, Page, Role, Secret};
 use idlegrid_common::{Digest, Invitation, JoinLink, SecretId};
+use serde_json::json;
 
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
 use crate::data_folder::{new_token, new_trusted_token};
-use crate::http::auth::{Admin, Member};
+use crate::http::auth::{Admin, Member, Token};
 use crate::http::wire::body::JsonBody;
+use crate::http::wire::idempotency::Idempotency;
 use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
 use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
@@ -24,15 +26,16 @@ type Issued = Result<(StatusCode, Json<Secret>), ApiError>;
 type Listing = Result<Json<Page<Secret>>, ApiError>;
 
 /// Make an API token.
-#[utoipa::path(post, path = "/api/v1/tokens", tag = "secrets", security(("api_token" = [])), request_body = NewToken,
+#[utoipa::path(post, path = "/api/v1/tokens", tag = "secrets", security(("api_token" = [])), params(Idempotency), request_body = NewToken,
     responses((status = CREATED, description = "The token, in `secret`", body = Secret)))]
 pub async fn create_token(
     State(app): AppState,
     Member(person): Member,
+    Idempotency { key }: Idempotency,
     JsonBody(NewToken { name }): JsonBody<NewToken>,
 ) -> Issued {
     require_room(&app, &person, Purpose::Token).await?;
-    issue_token(&app, &person, name.into(), None).await
+    issue(&app, new_token_of(&person, name.into(), None), key).await
 }
 
 /// List API tokens, oldest first.
@@ -43,9 +46,15 @@ pub async fn create_token(
 pub async fn list_tokens(
     State(app): AppState,
     Member(person): Member,
+    Token(own): Token,
     Query(paging): Query<Paging>,
 ) -> Listing {
-    list(&app, &person, Purpose::Token, paging).await
+    let own = app.grid.store.secret_id(own).await?;
+    let mut page = list(&app, &person, Purpose::Token, paging).await?;
+    for token in &mut page.items {
+        token.current = Some(token.id) == own;
+    }
+    Ok(page)
 }
 
 /// Revoke an API token.
@@ -67,7 +76,7 @@ pub async fn revoke_token(
 ///
 /// Any number of PCs can join with it, and all count as one volunteer's. Those of a trusted link count as
 /// independent, get every job, and are hardly checked.
-#[utoipa::path(post, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), request_body = NewLink,
+#[utoipa::path(post, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), params(Idempotency), request_body = NewLink,
     responses(
         (status = CREATED, description = "The link, in `secret`", body = Secret),
         (status = CONFLICT, description = "The volunteer's name is that of an account which may be somebody else's"),
@@ -75,6 +84,7 @@ pub async fn revoke_token(
 pub async fn create_link(
     State(app): AppState,
     Member(person): Member,
+    Idempotency { key }: Idempotency,
     JsonBody(link): JsonBody<NewLink>,
 ) -> Issued {
     let NewLink { name, trusted, volunteer, existing, site } = link;
@@ -119,7 +129,7 @@ pub async fn create_link(
         gives: None,
         parent: None,
     };
-    issue(&app, secret).await
+    issue(&app, secret, key).await
 }
 
 /// List join links, oldest first.
@@ -154,11 +164,12 @@ pub async fn revoke_link(
 
 /// Invite somebody to make an account.
 #[utoipa::path(post, path = "/api/v1/invitations", tag = "secrets", security(("api_token" = ["admin"])),
-    request_body = NewInvitation,
+    params(Idempotency), request_body = NewInvitation,
     responses((status = CREATED, description = "The invitation's link, in `secret`", body = Secret)))]
 pub async fn create_invitation(
     State(app): AppState,
     Admin(admin): Admin,
+    Idempotency { key }: Idempotency,
     JsonBody(NewInvitation { name, role }): JsonBody<NewInvitation>,
 ) -> Issued {
     let holder = &admin;
@@ -174,6 +185,7 @@ pub async fn create_invitation(
             gives: Some(role),
             parent: None,
         },
+        key,
     )
     .await
 }
@@ -210,22 +222,27 @@ pub async fn issue_token(
     name: String,
     parent: Option<Parent>,
 ) -> Issued {
-    issue(
-        app,
-        NewSecret {
-            holder,
-            purpose: Purpose::Token,
-            name,
-            is_trusted: false,
-            site: None,
-            gives: None,
-            parent,
-        },
-    )
-    .await
+    issue(app, new_token_of(holder, name, parent), None).await
 }
 
-async fn issue(app: &App, secret: NewSecret<'_>) -> Issued {
+fn new_token_of(holder: &Person, name: String, parent: Option<Parent>) -> NewSecret<'_> {
+    let purpose = Purpose::Token;
+    NewSecret { holder, purpose, name, is_trusted: false, site: None, gives: None, parent }
+}
+
+/// Makes a secret, unless a recent call with the same `Idempotency-Key` has made it.
+async fn issue(app: &App, secret: NewSecret<'_>, key: Option<String>) -> Issued {
+    let NewSecret { holder, purpose, name, is_trusted, site, gives, .. } = &secret;
+    let call =
+        key.map(|key| json!([key, holder.id, purpose.to_string(), name, is_trusted, site, gives]));
+    let made = match call.map(|call| Digest::of(call.to_string().as_bytes())) {
+        Some(call) => app.recent_secrets.get_or_make(call, make(app, secret)).await?,
+        None => make(app, secret).await?,
+    };
+    Ok((StatusCode::CREATED, Json(made)))
+}
+
+async fn make(app: &App, secret: NewSecret<'_>) -> anyhow::Result<Secret> {
     let purpose = secret.purpose;
     let server = app.settings.join_link.server.clone();
     let token = if secret.is_trusted { new_trusted_token() } else { new_token() }?;
@@ -242,7 +259,7 @@ async fn issue(app: &App, secret: NewSecret<'_>) -> Issued {
         Purpose::Link => JoinLink { server, token }.to_string(),
         Purpose::Invitation => Invitation { server, token }.to_string(),
     };
-    Ok((StatusCode::CREATED, Json(Secret { secret: Some(shown), ..stored })))
+    Ok(Secret { secret: Some(shown), ..stored })
 }
 
 async fn require_room(app: &App, person: &Person, purpose: Purpose) -> Result<(), ApiError> {
@@ -256,8 +273,12 @@ async fn require_room(app: &App, person: &Person, purpose: Purpose) -> Result<()
 }
 
 async fn list(app: &App, person: &Person, purpose: Purpose, paging: Paging) -> Listing {
-    let secrets =
-        app.grid.store.secrets(purpose, person.scope(), paging.cursor.unwrap_or(0), paging.limit());
+    let secrets = app.grid.store.secrets(
+        purpose,
+        person.scope(),
+        paging.cursor.unwrap_or(0),
+        paging.to_read(),
+    );
     Ok(paging.page(secrets.await?, |secret| secret.id.0))
 }
 

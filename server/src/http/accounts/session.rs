@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
+use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, Entry, SignInLink};
 use idlegrid_common::Digest;
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
@@ -29,6 +30,16 @@ const COOKIE_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Session {
     /// Null if the browser is not signed in.
     account: Option<Account>,
+    /// Why its session is refused, if that is not merely over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SessionQuery {
+    /// What to call its token, such as `Firefox on Linux`; by default `browser`.
+    name: Option<Owner>,
 }
 
 /// Get a browser's session.
@@ -38,20 +49,22 @@ pub async fn get_session(
     State(app): AppState,
     member: Result<Member, ApiError>,
 ) -> Result<Json<Session>, ApiError> {
-    let account = match member {
-        Ok(Member(person)) => Some(app.grid.power.account_with_rates(person.id).await?),
-        Err(ApiError::Unauthorised(_) | ApiError::Forbidden(_)) => None,
+    let (account, refusal) = match member {
+        Ok(Member(person)) => (Some(app.grid.power.account_with_rates(person.id).await?), None),
+        Err(ApiError::Forbidden(cause)) => (None, Some(cause)),
+        Err(ApiError::Unauthorised(_)) => (None, None),
         Err(error) => return Err(error),
     };
-    Ok(Json(Session { account }))
+    Ok(Json(Session { account, refusal }))
 }
 
 /// Sign a browser in.
 ///
-/// It makes an API token named `browser`, and sets a cookie that stands for it in any call. A call that
-/// changes anything must then have the header `Idlegrid-Page`.
+/// It makes an API token, and sets a cookie that stands for it in any call. A call that changes anything must
+/// then have the header `Idlegrid-Page`. One that has the header `Idlegrid-Account` gets 401 unless the cookie is
+/// that of the account with this id.
 #[utoipa::path(post, path = "/api/v1/session", tag = "sessions", security(), request_body = Entry,
-    params(("Idlegrid-Page" = String, Header, description = "Any value")),
+    params(("Idlegrid-Page" = String, Header, description = "Any value"), SessionQuery),
     responses(
         (status = CREATED, description = "The cookie is set", body = Session),
         (status = UNAUTHORIZED, description = "The name or the password is wrong"),
@@ -62,6 +75,7 @@ pub async fn start_session(
     State(app): AppState,
     origin: Origin,
     headers: HeaderMap,
+    Query(query): Query<SessionQuery>,
     JsonBody(entry): JsonBody<Entry>,
 ) -> Result<impl IntoResponse, ApiError> {
     require_own_page(&Method::POST, &headers)?;
@@ -72,19 +86,21 @@ pub async fn start_session(
         Entry::SignUp(form) => (super::create_account(&app, origin, form).await?, Parent::Password),
         Entry::Code(code) => holder_of(&app, Digest::of(code.trim().as_bytes())).await?,
     };
-    let (status, Json(token)) =
-        super::issue_login(&app, &person, TOKEN_NAME.into(), Some(parent)).await?;
+    let (status, Json(token)) = super::issue_login(
+        &app,
+        &person,
+        query.name.map_or(TOKEN_NAME.into(), String::from),
+        Some(parent),
+    )
+    .await?;
     let cookie = set_cookie(
         &app.authenticator.cookie_name,
         &headers,
         &token.secret.unwrap_or_default(),
         COOKIE_LIFE,
     );
-    Ok((
-        status,
-        cookie,
-        Json(Session { account: Some(app.grid.power.account_with_rates(person.id).await?) }),
-    ))
+    let account = Some(app.grid.power.account_with_rates(person.id).await?);
+    Ok((status, cookie, Json(Session { account, refusal: None })))
 }
 
 /// The account of a sign-in link's code or of an API token, and what the new session then depends on.

@@ -88,6 +88,12 @@ impl CallerCache {
         Ok(caller)
     }
 
+    /// Runs a query about a secret that may be false, in turn with all the others.
+    pub async fn one_at_a_time<T>(&self, query: impl Future<Output = T>) -> T {
+        let _querying = self.query_lock.lock().await;
+        query.await
+    }
+
     /// Reads the hosts that are likely to call, since after an outage they all do at once.
     pub async fn preload_hosts(&self, store: &Store) -> Result<()> {
         let _querying = self.query_lock.lock().await;

@@ -22,6 +22,8 @@ use crate::api_error::ApiError;
 use crate::listener::{ConnectionInfo, Origin};
 use crate::store::{Host, Person};
 
+/// The header in which a page names the account that it shows. Another tab may have changed the cookie since.
+const ACCOUNT_HEADER: &str = "idlegrid-account";
 const MAX_RELEASE_BYTES: usize = 40;
 
 /// Any account.
@@ -132,6 +134,9 @@ async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, ApiErro
         .person
         .clone();
     app.authenticator.limits.count_call(&person)?;
+    if parts.headers.get(ACCOUNT_HEADER).is_some_and(|shown| *shown != person.id.to_string()) {
+        return Err(ApiError::Unauthorised("a token of the account in `Idlegrid-Account`"));
+    }
     if person.role < least {
         let Person { name, role, .. } = person;
         return Err(ApiError::Forbidden(format!(

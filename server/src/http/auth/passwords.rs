@@ -16,7 +16,7 @@ use super::limits::{RateLimiter, busy};
 use crate::api_error::ApiError;
 use crate::listener::Origin;
 
-const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
+const PASSWORD_CHARACTERS: std::ops::RangeInclusive<usize> = 8..=1024;
 const MAX_WAITING: usize = 64;
 
 pub struct Passwords {
@@ -61,8 +61,10 @@ impl Passwords {
 
     /// A new password's hash, as a PHC string.
     pub async fn hash(&self, password: String) -> Result<String, ApiError> {
-        if !PASSWORD_BYTES.contains(&password.len()) {
-            return Err(ApiError::Malformed("a password has 8 to 1,024 bytes".into()));
+        if !PASSWORD_CHARACTERS.contains(&password.chars().count()) {
+            return Err(ApiError::Malformed(
+                "password: a password has 8 to 1,024 characters".into(),
+            ));
         }
         Ok(self.derive(password, None).await?.to_string())
     }

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use idlegrid_api::{FleetStatus, HostChange, HostState, HostStatus, Page};
 use idlegrid_common::HostId;
 use serde::Deserialize;
+use serde_json::json;
 use utoipa::IntoParams;
 
 use crate::api_error::ApiError;
@@ -28,7 +29,7 @@ pub struct HostQuery {
     /// Only those in this state.
     #[param(value_type = Option<HostState>)]
     state: Option<String>,
-    /// Only those with this text in their name, their volunteer's or a device's.
+    /// Only those that have each of these words in their name, their volunteer's, their site's or a device's. `#2` is host 2.
     q: Option<String>,
 }
 
@@ -50,7 +51,7 @@ pub async fn list_hosts(
     let hosts = app
         .grid
         .fleet
-        .find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit())
+        .find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.to_read())
         .await?;
     Ok(paging.page(hosts, |host| host.id.0))
 }
@@ -103,14 +104,19 @@ pub async fn get_host(
     responses(
         (status = OK, description = "The host", body = HostStatus),
         (status = NOT_FOUND, description = "There is no such host"),
+        (status = CONFLICT, description = "It is not as `expect` says"),
     ))]
 pub async fn change_host(
     State(app): AppState,
     Admin(admin): Admin,
     Path(id): Path<HostId>,
-    JsonBody(HostChange { disabled, site }): JsonBody<HostChange>,
+    JsonBody(change): JsonBody<HostChange>,
 ) -> Result<Json<HostStatus>, ApiError> {
+    let _editing = app.edit_lock.lock().await;
     let host = visible(&app, &admin, id).await?;
+    let present = json!({"disabled": host.is_disabled, "site": host.site});
+    change.expect.check(&present, &json!(change)).map_err(ApiError::Conflict)?;
+    let HostChange { disabled, site, .. } = change;
     let changer = Arc::clone(&app);
     run_to_completion(async move {
         if let Some(site) = site {

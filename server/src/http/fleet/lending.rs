@@ -6,13 +6,13 @@ use std::time::UNIX_EPOCH;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use futures_util::TryFutureExt;
-use idlegrid_api::{Build, GridInfo, HostState, Lending, LendingChange};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use idlegrid_api::spec::KindName;
+use idlegrid_api::{Build, GridInfo, HostState, HostStatus, Lending, LendingChange, Page};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
@@ -22,6 +22,7 @@ use crate::http::auth::{Lender, Unauthenticated};
 use crate::http::wire::body::JsonBody;
 use crate::http::wire::download;
 use crate::http::wire::download::File;
+use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
 use crate::store::{HostFilter, Person};
 
@@ -62,6 +63,7 @@ pub async fn get_grid(State(app): AppState) -> Result<Json<GridInfo>, ApiError> 
         address: app.settings.join_link.server.to_string(),
         open_signup: app.settings.open_signup,
         hosts: app.grid.settings.get().hosts,
+        kinds: KindName::offered().map(|kind| kind.to_string()).collect(),
         builds: builds(&app).await?,
     }))
 }
@@ -101,8 +103,7 @@ pub async fn get_build(
             };
             Body::from_stream(part.try_flatten_stream())
         });
-    let name = utf8_percent_encode(&name, NON_ALPHANUMERIC);
-    Ok(([(CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}"))], reply))
+    Ok(([(CONTENT_DISPOSITION, download::attachment(&name))], reply))
 }
 
 /// Get the caller's hosts and credit, and the leaderboard.
@@ -115,6 +116,30 @@ pub async fn get_lending(
     Lender { person, .. }: Lender,
 ) -> Result<Json<Lending>, ApiError> {
     lending(&app, &person).await
+}
+
+/// List all of the caller's hosts that have not left, oldest first.
+///
+/// The token of one of their join links will do too.
+#[utoipa::path(get, path = "/api/v1/lending/hosts", tag = "lending", security(("api_token" = []), ("join_token" = [])), params(Paging),
+    responses((status = OK, description = "A page of hosts", body = Page<HostStatus>)))]
+pub async fn list_lent_hosts(
+    State(app): AppState,
+    Lender { person, .. }: Lender,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<HostStatus>>, ApiError> {
+    let hosts = own_hosts(&app, &person, paging.cursor.unwrap_or(0), paging.to_read()).await?;
+    Ok(paging.page(hosts, |host| host.id.0))
+}
+
+async fn own_hosts(
+    app: &App,
+    person: &Person,
+    after: u64,
+    limit: u32,
+) -> anyhow::Result<Vec<HostStatus>> {
+    let own = HostFilter { scope: Some(person.id), ..HostFilter::default() };
+    app.grid.fleet.find_hosts(&own, Some(|state| state != HostState::Left), after, limit).await
 }
 
 /// Leave the leaderboard, or return to it.
@@ -137,10 +162,9 @@ pub async fn change_lending(
 
 async fn lending(app: &App, person: &Person) -> Result<Json<Lending>, ApiError> {
     let store = &app.grid.store;
-    let own = HostFilter { scope: Some(person.id), ..HostFilter::default() };
     let (account, hosts, leaders, kinds) = tokio::try_join!(
         app.grid.power.account_with_rates(person.id),
-        app.grid.fleet.find_hosts(&own, Some(|state| state != HostState::Left), 0, OWN_HOSTS),
+        own_hosts(app, person, 0, OWN_HOSTS),
         store.leaders(),
         store.latest_kinds(),
     )?;

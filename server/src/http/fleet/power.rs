@@ -2,13 +2,18 @@
 
 use axum::Json;
 use axum::extract::{Query, State};
-use idlegrid_api::{PowerSettings, PowerStatus, Role};
+use idlegrid_api::{PowerChange, PowerSettings, PowerStatus, Role};
+use serde_json::json;
 
 use super::hosts::ChartQuery;
 use crate::api_error::ApiError;
-use crate::http::AppState;
 use crate::http::auth::{Admin, Member};
 use crate::http::wire::body::JsonBody;
+use crate::http::{App, AppState};
+use crate::store::Person;
+
+/// The most sites that an error names.
+const SITES_LISTED: usize = 20;
 
 /// Get the grid's power, against its budget over time.
 ///
@@ -34,15 +39,59 @@ pub async fn get_power_settings(State(app): AppState, _: Admin) -> Json<PowerSet
 
 /// Replace the caps on power, and the rates for energy.
 ///
-/// Each device hears of a new cap at its next call.
+/// Each device hears of a new cap at its next call. A site can get a cap only if a host or a join link has it.
 #[utoipa::path(put, path = "/api/v1/power/settings", tag = "admin", security(("api_token" = ["admin"])),
     request_body = PowerSettings,
-    responses((status = OK, description = "The settings", body = PowerSettings)))]
+    responses(
+        (status = OK, description = "The settings", body = PowerSettings),
+        (status = CONFLICT, description = "There is no such site"),
+    ))]
 pub async fn put_power_settings(
     State(app): AppState,
     Admin(admin): Admin,
     JsonBody(settings): JsonBody<PowerSettings>,
 ) -> Result<Json<PowerSettings>, ApiError> {
+    let _editing = app.edit_lock.lock().await;
+    store(&app, &admin, settings).await
+}
+
+/// Change some of the caps on power, or of the rates for energy.
+#[utoipa::path(patch, path = "/api/v1/power/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = PowerChange,
+    responses(
+        (status = OK, description = "The settings", body = PowerSettings),
+        (status = CONFLICT, description = "They are not as `expect` says, or there is no such site"),
+    ))]
+pub async fn change_power_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    JsonBody(change): JsonBody<PowerChange>,
+) -> Result<Json<PowerSettings>, ApiError> {
+    let _editing = app.edit_lock.lock().await;
+    let present = PowerSettings::clone(&app.grid.power_caps.settings());
+    change.expect.check(&json!(present), &json!(change)).map_err(ApiError::Conflict)?;
+    store(&app, &admin, present.with(change)).await
+}
+
+async fn store(
+    app: &App,
+    admin: &Person,
+    settings: PowerSettings,
+) -> Result<Json<PowerSettings>, ApiError> {
+    let present = app.grid.power_caps.settings();
+    let sites = app.grid.store.sites().await?;
+    let mut newly_capped = settings.sites.keys().filter(|site| !present.sites.contains_key(site));
+    if let Some(site) = newly_capped.find(|site| !sites.contains(site)) {
+        let names: Vec<_> = sites.iter().take(SITES_LISTED).map(ToString::to_string).collect();
+        let known = match names.is_empty() {
+            true => "give a site to a host or a link first".to_owned(),
+            false => format!("there are {}", names.join(", ")),
+        };
+        return Err(ApiError::Conflict(format!(
+            "sites: no host and no join link has the site {:?}, so its cap would do nothing; {known}",
+            site.to_string()
+        )));
+    }
     app.grid.power_caps.change(settings.clone()).await?;
     tracing::info!("{} changed the caps or the rates", admin.name);
     Ok(Json(settings))

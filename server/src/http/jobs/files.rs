@@ -33,8 +33,8 @@ pub async fn list_files(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Upload>>, ApiError> {
     let skipped = paging.cursor.unwrap_or(0);
-    let files = app.grid.store.unused_files(person.id, skipped, paging.limit()).await?;
-    let next = skipped.saturating_add(files.len() as u64);
+    let files = app.grid.store.unused_files(person.id, skipped, paging.to_read()).await?;
+    let next = skipped.saturating_add(paging.limit().into());
     Ok(paging.page(files, |_| next))
 }
 

@@ -156,9 +156,8 @@ async fn read_small(mut field: Field<'_>, name: &str) -> Result<Vec<u8>, ApiErro
 }
 
 async fn read_json<T: DeserializeOwned>(field: Field<'_>, name: &str) -> Result<T, ApiError> {
-    body::parse(&read_small(field, name).await?).map_err(|error| {
-        ApiError::Malformed(format!("the {name} is not JSON, or not the right JSON: {error}"))
-    })
+    let text = read_small(field, name).await?;
+    body::parse(&text).map_err(|error| ApiError::Malformed(format!("{name}: {error}")))
 }
 
 impl From<MultipartError> for ApiError {

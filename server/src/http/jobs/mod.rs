@@ -2,6 +2,7 @@
 
 pub mod files;
 mod form;
+pub mod inputs;
 pub mod progress;
 pub mod results;
 pub mod submit;
@@ -35,7 +36,7 @@ pub struct JobQuery {
     kind: Option<KindName>,
     /// Only those that the account of this name submitted.
     account: Option<Owner>,
-    /// Only those with this text in their name, or that of their main file.
+    /// Only those that have each of these words in their name, their kind or the files that their spec names. `#2` is job 2.
     q: Option<String>,
 }
 
@@ -52,8 +53,11 @@ pub async fn list_jobs(
 ) -> Result<Json<Page<JobStatus>>, ApiError> {
     let filter =
         JobFilter { scope: person.scope(), account, state, kind, text: q.unwrap_or_default() };
-    let jobs =
-        app.grid.statuses.find(&filter, paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+    let jobs = app
+        .grid
+        .statuses
+        .find(&filter, paging.cursor.unwrap_or(u64::MAX), paging.to_read())
+        .await?;
     Ok(paging.page(jobs, |job| job.id.0))
 }
 
@@ -176,7 +180,7 @@ pub async fn accept_job(
     responses(
         (status = OK, description = "It is changed", body = JobStatus),
         (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "It has ended, can have no deadline, or has been opened to volunteers"),
+        (status = CONFLICT, description = "It has ended, can have no such deadline, has been opened to volunteers, or is not as `expect` says"),
     ))]
 pub async fn change_job(
     State(app): AppState,
@@ -199,7 +203,8 @@ pub async fn list_attempts(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>, ApiError> {
     app.grid.statuses.get(id, Duration::ZERO).await?;
-    let attempts = app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    let attempts =
+        app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.to_read()).await?;
     Ok(paging.page(attempts, |attempt| attempt.id))
 }
 
@@ -219,6 +224,6 @@ pub async fn list_contributions(
 ) -> Result<Json<Page<Contribution>>, ApiError> {
     app.grid.statuses.get(id, Duration::ZERO).await?;
     let hosts =
-        app.grid.store.contributions(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+        app.grid.store.contributions(id, paging.cursor.unwrap_or(0), paging.to_read()).await?;
     Ok(paging.page(hosts, |part| part.host.0))
 }

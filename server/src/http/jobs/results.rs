@@ -78,7 +78,7 @@ pub async fn get_result(
                     app.grid.assembler.intact_output(&job, index, format, blob, false).await?;
                 files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
             }
-            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, files))
+            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, None, files))
         }
         (None, None) => {
             let stored_as = if format == Format::Csv { Format::Npy } else { format };
@@ -95,7 +95,7 @@ pub async fn get_result(
             (format!("{stem}.{format}"), file)
         }
     };
-    Ok(([(CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))], file))
+    Ok(([(CONTENT_DISPOSITION, download::attachment(&name))], file))
 }
 
 /// List the frames of an animation that have ended, in order.
@@ -116,7 +116,7 @@ pub async fn list_frames(
 ) -> Result<Json<Page<Frame>>, ApiError> {
     app.grid.statuses.get(id, Duration::ZERO).await?;
     let frames = match u32::try_from(paging.cursor.unwrap_or(0)) {
-        Ok(first @ ..=LAST_FRAME) => app.grid.store.frames(id, first, paging.limit()).await?,
+        Ok(first @ ..=LAST_FRAME) => app.grid.store.frames(id, first, paging.to_read()).await?,
         _ => Vec::new(),
     };
     Ok(paging.page(frames, |frame| u64::from(frame.number) + 1))

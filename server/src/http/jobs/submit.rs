@@ -6,21 +6,22 @@ use std::sync::LazyLock;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, LOCATION};
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idlegrid_api::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
 use idlegrid_api::{JobStatus, MAX_UPLOAD_BYTES};
 use idlegrid_files::Upload;
 use serde_json::{Map, Value};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
-use super::{files, form};
+use super::{files, form, inputs};
 use crate::api_error::ApiError;
 use crate::http::auth::{OwnJob, Submitter};
 use crate::http::wire::body;
 use crate::http::wire::body::SMALL_BYTES;
 use crate::http::wire::download::File;
+use crate::http::wire::idempotency::Idempotency;
 use crate::http::{App, AppState};
 use crate::jobs::{self, Submitted};
 use crate::quotas::Quota;
@@ -29,7 +30,6 @@ use crate::store::Person;
 /// How far a form may exceed the account's free storage. It may hold files that the account has already, and those
 /// cost nothing.
 const SPARE_BYTES: u64 = 64 << 20;
-const MAX_KEY_BYTES: usize = 255;
 
 /// A job file and the files that it names.
 #[derive(ToSchema)]
@@ -40,35 +40,14 @@ struct SubmissionForm {
     spec: JobSpec,
     /// One part for each file, named by its `filename`.
     file: Option<Vec<File>>,
-    /// Files that were sent ahead, as JSON: each one's name in the job, and its hash.
+    /// Files that were sent ahead, as JSON: each one's name in the job, and its hash. There may be several such parts.
     stored: Option<BTreeMap<String, String>>,
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Header)]
-#[expect(dead_code, reason = "it exists for the API's description")]
-struct IdempotencyHeader {
-    /// Makes the call safe to repeat: for as long as its job is kept, the same key and submission give that
-    /// job again, with the header `Idempotent-Replayed`.
-    #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 255)]
-    key: Option<String>,
-}
-
-fn key_in(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
-    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
-    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
-    let wrong = || {
-        ApiError::Malformed(format!(
-            "an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters of ASCII"
-        ))
-    };
-    Ok(Some(key.ok_or_else(wrong)?.to_owned()))
 }
 
 /// Submit a job.
 ///
 /// The files are checked before the reply, so a job that is accepted can be run.
-#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(IdempotencyHeader),
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Idempotency),
     request_body(content = SubmissionForm, content_type = "multipart/form-data"),
     responses(
         (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
@@ -78,9 +57,9 @@ fn key_in(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
 pub async fn submit_job(
     State(app): AppState,
     Submitter(person): Submitter,
+    Idempotency { key }: Idempotency,
     call: Request,
 ) -> Result<Response, ApiError> {
-    let key = key_in(call.headers())?;
     let store = &app.grid.store;
     let _slot = app.authenticator.limits.upload(&person).await?;
     let quota = Quota::of(store, &person).await?;
@@ -107,7 +86,7 @@ pub async fn submit_job(
 ///
 /// Any keys in the body take the place of those in its spec, and null puts one back to its default.
 #[utoipa::path(post, path = "/api/v1/jobs/{id}/rerun", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), IdempotencyHeader),
+    params(("id" = u64, Path, description = "The job"), Idempotency),
     request_body(content = Option<Object>, example = json!({"samples": 1024})),
     responses(
         (status = CREATED, description = "The new job", body = JobStatus),
@@ -117,19 +96,17 @@ pub async fn submit_job(
 pub async fn rerun_job(
     State(app): AppState,
     OwnJob(id, person): OwnJob,
-    headers: HeaderMap,
+    Idempotency { key }: Idempotency,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let key = key_in(&headers)?;
     let grid = &app.grid;
     let changes: Option<Map<String, Value>> =
         match body::whole(body, SMALL_BYTES, |_| Ok(())).await? {
             text if text.is_empty() => None,
-            text => body::parse(&text).map_err(|error| ApiError::Malformed(error.to_string()))?,
+            text => body::parse(&text).map_err(ApiError::Malformed)?,
         };
-    let job = grid.store.job(id).await?.ok_or_else(|| jobs::no_such_job(id))?;
-    let old = serde_json::to_value(JobSpec { name: job.name, ..job.spec })
-        .and_then(serde_json::from_value);
+    let (old, files) = inputs::stored(&app, id).await?;
+    let old = serde_json::to_value(old).and_then(serde_json::from_value);
     let mut keys: Map<String, Value> = old.map_err(anyhow::Error::from)?;
     keys.extend(changes.unwrap_or_default());
     keys.retain(|_, value| !value.is_null());
@@ -138,13 +115,9 @@ pub async fn rerun_job(
 
     let mut upload = Upload::default();
     let mut guards = Vec::new();
-    for (name, digest) in grid.store.uploads(id).await? {
+    for (name, digest) in files {
         guards.push(grid.blobs.guard(digest));
-        let lost = || {
-            ApiError::BadJob(format!(
-                "the server has lost the file {name:?}; submit the job afresh"
-            ))
-        };
+        let lost = || ApiError::BadJob(inputs::lost(&name));
         upload.add(&name, grid.blobs.find(digest).await?.ok_or_else(lost)?)?;
     }
     submit(&app, &person, jobs::Submission { spec, upload, guards, key }).await

@@ -7,8 +7,8 @@ use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use idlegrid_common::ByteSize;
-use serde::de::DeserializeOwned;
+use idlegrid_common::{ByteSize, words};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, timeout};
 
 use crate::api_error::ApiError;
@@ -77,11 +77,15 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(call: Request, _: &S) -> Result<Self, ApiError> {
         let text = whole(call.into_body(), SMALL_BYTES, |_| Ok(())).await?;
-        parse(&text).map(Self).map_err(|error| ApiError::Malformed(error.to_string()))
+        parse(&text).map(Self).map_err(ApiError::Malformed)
     }
 }
 
-/// Parses JSON, which may begin with a byte order mark.
-pub fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+/// Parses JSON, which may begin with a byte order mark. If a value is wrong, the error starts with its key.
+pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    serde_json::from_slice::<IgnoredAny>(text)
+        .map_err(|error| format!("it is not JSON: {error}"))?;
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))
+        .map_err(|error| words::parse_error(&error.to_string()))
 }

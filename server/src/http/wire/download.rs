@@ -14,9 +14,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http_range_header::parse_range_header_with_max_ranges;
 use idlegrid_api::Format;
 use idlegrid_common::Digest;
-use idlegrid_files::Bundle;
+use idlegrid_files::{Bundle, Content};
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::array::npy::Header;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
@@ -88,14 +89,28 @@ fn asked_range(headers: &HeaderMap, size: u64) -> Option<Range<u64>> {
     Some(*range.start()..range.end() + 1)
 }
 
-/// Sends blobs as a zip with these names. Only one piece is in memory at a time.
-pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
+/// The value of `Content-Disposition` for a download that is to be saved under this name.
+pub fn attachment(name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    match utf8_percent_encode(name, ESCAPED).to_string() {
+        encoded if encoded == name => format!("attachment; filename=\"{name}\""),
+        encoded => format!("attachment; filename*=UTF-8''{encoded}"),
+    }
+}
+
+/// Sends a zip of any `first` file, and then of blobs with these names. Only one piece is in memory at a time.
+pub fn send_as_zip(
+    blobs: Blobs,
+    first: Option<(String, Content)>,
+    files: Vec<(String, Digest)>,
+) -> Response {
     let runtime = tokio::runtime::Handle::current();
     let open = move |digest| runtime.block_on(blobs.content(digest)).map_err(std::io::Error::other);
     let files = files.into_iter().map(move |(name, digest)| Ok((name, open(digest)?)));
-    let pieces = stream::unfold(Bundle::new(files), |mut bundle| async {
-        spawn_blocking(|| Some((bundle.next()?, bundle))).await.ok()?
-    });
+    let pieces =
+        stream::unfold(Bundle::new(first.map(Ok).into_iter().chain(files)), |mut bundle| async {
+            spawn_blocking(|| Some((bundle.next()?, bundle))).await.ok()?
+        });
     ([(CONTENT_TYPE, "application/zip")], Body::from_stream(pieces)).into_response()
 }
 

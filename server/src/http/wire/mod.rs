@@ -2,5 +2,6 @@
 
 pub mod body;
 pub mod download;
+pub mod idempotency;
 pub mod paging;
 pub mod problem;

@@ -22,9 +22,16 @@ impl Paging {
         self.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
     }
 
-    /// Wraps items as a page. If the page is full, `id` gives the next cursor from its last item.
-    pub fn page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
-        let next = items.last().filter(|_| items.len() == self.limit() as usize).map(id);
+    /// How many entries to read for a page. The one beyond the limit shows whether there is a next page.
+    pub fn to_read(&self) -> u32 {
+        self.limit() + 1
+    }
+
+    /// Makes a page of the entries that were read. If there are more, `id` gives the next cursor from its last.
+    pub fn page<T>(&self, mut items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
+        let has_more = items.len() > self.limit() as usize;
+        items.truncate(self.limit() as usize);
+        let next = items.last().filter(|_| has_more).map(id);
         Json(Page { items, next })
     }
 }

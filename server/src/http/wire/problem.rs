@@ -6,6 +6,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idlegrid_api::Problem;
 use idlegrid_common::protocol::VERSION;
+use idlegrid_common::words;
 
 use crate::api_error::ApiError;
 
@@ -70,7 +71,8 @@ pub async fn from_plain_error(response: Response) -> Response {
     let detail = if text.is_empty() {
         "the API has no such call; see /api/v1/openapi.json".into()
     } else {
-        String::from_utf8_lossy(&text)
+        let text = String::from_utf8_lossy(&text);
+        words::parse_error(text.trim_start_matches("Failed to deserialize query string: "))
     };
     head.headers.remove(CONTENT_LENGTH);
     head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));

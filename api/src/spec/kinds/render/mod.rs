@@ -6,6 +6,7 @@ mod ranges;
 use std::fmt;
 use std::str::FromStr;
 
+use idlegrid_common::words::count;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
@@ -122,7 +123,8 @@ pub struct RenderSpec {
     /// One of the scene's animations, by name or by number from 1.
     #[serde(default, deserialize_with = "name_or_number", skip_serializing_if = "Option::is_none")]
     pub animation: Option<String>,
-    /// Turns the scene once round in the course of the frames, which are by default 1-120.
+    /// Turns the scene once round in the course of the frames, which are by default 1-120. A single number
+    /// in `frames` is then how many there are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub turntable: bool,
 }
@@ -131,6 +133,13 @@ impl RenderSpec {
     /// A picture for which all else is left to the defaults.
     pub fn new(scene: impl Into<String>, size: Option<Size>, samples: u32) -> Self {
         Self { scene: scene.into(), size, samples, ..Self::default() }
+    }
+
+    /// For a turntable, takes a single frame number to be the number of frames, since one frame cannot turn.
+    pub fn expand_turntable(&mut self) {
+        if let Some(frames) = self.frames.as_mut().filter(|it| self.turntable && it.count() == 1) {
+            frames.first = frames.last.min(1);
+        }
     }
 
     /// The frames of an animation; `None` for a still.
@@ -152,19 +161,20 @@ impl KindSpec for RenderSpec {
         };
         let frames = match self.animated() {
             Some(frames) if frames.count() == 1 => format!(", frame {}", frames.first),
-            Some(frames) if self.turntable => format!(", a turntable of {} frames", frames.count()),
+            Some(frames) if self.turntable => {
+                format!(", a turntable of {}", count(frames.count(), "frame"))
+            }
             Some(frames) => format!(", frames {frames}"),
             None => String::new(),
         };
         let limit = if self.noise.is_some() { "up to " } else { "" };
-        let plural = if self.samples == 1 { "" } else { "s" };
-        format!("{}{size}, {limit}{} sample{plural}{frames}", self.scene, self.samples)
+        format!("{}{size}, {limit}{}{frames}", self.scene, count(self.samples, "sample"))
     }
 
     fn public_label(&self) -> String {
         match self.animated() {
-            Some(frames) => format!("an animation of {} frames", frames.count()),
-            None => format!("a render with {} samples", self.samples),
+            Some(frames) => format!("an animation of {}", count(frames.count(), "frame")),
+            None => format!("a render with {}", count(self.samples, "sample")),
         }
     }
 
