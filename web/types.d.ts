@@ -5,7 +5,7 @@ type Attributes = Record<string, string | number | boolean | null | undefined | 
 
 /** What a call returns. The caller states which of the API's types that is. */
 type Reply = Awaited<ReturnType<Response["json"]>>;
-type CallOptions = { body?: object; token?: string; signal?: AbortSignal };
+type CallOptions = { body?: object; token?: string; key?: string; signal?: AbortSignal };
 /** The share is null while it is unknown. */
 type OnProgress = (text: string, share: number | null) => void;
 
@@ -13,16 +13,83 @@ type OnProgress = (text: string, share: number | null) => void;
 type Visit = { body: HTMLElement; argument: string; query: URLSearchParams; signal: AbortSignal };
 type Page = (visit: Visit) => void;
 
-/** One way to make a job. It may hide the fields that all have in common. */
-type JobForm = (
-  visit: Visit,
-  common: HTMLFieldSetElement,
-) => {
-  fields: Child;
-  gather(values: Record<string, string>): { spec: object | File; files: Map<string, Blob> };
-  /** The field that one of the server's messages is about, if it names none. */
-  fieldForError(message: string): string;
-  onSubmitted(job: JobStatus): void;
+/** Values by their keys in a spec or in some settings. A table of keys is an inner object. */
+type Values = Record<string, unknown>;
+/** A file of a job: one that the user has chosen, or one that the server has already. */
+type JobFile = Blob | InputFile;
+
+/** What a form gives each of its fields. */
+type FieldContext = {
+  /** The value that the form has opened with. */
+  value: unknown;
+  /** What the user has entered in its place, if anything. */
+  typed: string | undefined;
+  /** Keeps what the user enters in the form's draft. */
+  keep(typed: string): void;
+  /** Only a job's form has these. */
+  job?: JobContext;
+};
+type JobContext = {
+  files: import("./site/lib/file-set.js").FileSet;
+  /** The names of the files that the form's fields for single files have chosen, by key. */
+  chosen: Map<string, string>;
+  /** For a form that opens an earlier job: the text of its source, and why it failed. */
+  source?: string;
+  error?: string | null;
+};
+type Field = {
+  element: HTMLElement;
+  /** Its value; undefined if it is left to the default. Throws if the text is invalid. */
+  read(): unknown;
+  /** Whether it has anything but the default. */
+  isSet(): boolean;
+  /** Adds any file that it makes to those of the job. */
+  addFiles?(files: Map<string, JobFile>): void;
+  /** Returns whether one of the server's messages is about it. */
+  claimsError?(message: string): boolean;
+};
+/** One key of a spec or of some settings, and how a form shows it. */
+type FormOption = {
+  key: string;
+  label: string;
+  hint?: string;
+  placeholder?: string;
+  required?: boolean;
+  /** The default, as text. */
+  usual?: string;
+  /** What a change sends if the field has been emptied; by default null. */
+  empty?: unknown;
+  suggestions?: string[];
+  show?(value: unknown): string;
+  parse?(typed: string): unknown;
+  build(option: FormOption, context: FieldContext): Field;
+};
+type OptionDetails = Partial<Omit<FormOption, "key" | "label">>;
+/** Some options. With a title they are folded away, unless one of them is set. */
+type Section = { title?: string; options: FormOption[] };
+
+/** What the pages know of a kind of job. Each is the export `kind` of a file in `site/kinds/`. */
+type JobForm = {
+  tab: string;
+  /** What stands in place of a picture in the list of jobs. */
+  symbol: string;
+  /** What one such job is called for volunteers. */
+  noun: string;
+  /** Whether its blocks build on each other. It then has no deadline, and is not checked. */
+  isChained?: boolean;
+  /** The sections that come before the files. */
+  opening?: Section[];
+  /** What to drop, if it takes files. */
+  prompt?: string;
+  /** The key whose file may be a job file, which then says all the rest. */
+  mainKey?: string;
+  sections: Section[];
+  /** The spec of a form that opens no earlier job. */
+  starter?: Values;
+  /** Whether a chosen file is sent. By default each is. */
+  needs?(name: string, spec: Values): boolean;
+  /** The key that one of the server's messages about the files is about. */
+  keyForError?(message: string): string | undefined;
 };
 
 type Schema = {
@@ -31,6 +98,9 @@ type Schema = {
   format?: string;
   description?: string;
   default?: unknown;
+  example?: unknown;
+  examples?: unknown[];
+  additionalProperties?: Schema | boolean;
   enum?: string[];
   items?: Schema;
   properties?: Record<string, Schema>;
@@ -38,13 +108,13 @@ type Schema = {
   oneOf?: Schema[];
   allOf?: Schema[];
 };
-type Contents = Record<string, { schema?: Schema }>;
+type Contents = Record<string, { schema?: Schema; example?: unknown }>;
 type Operation = {
   tags: string[];
   summary: string;
   description?: string;
   security: Record<string, string[]>[];
-  parameters?: { name: string; in: string; description?: string; schema: Schema }[];
+  parameters?: { name: string; in: string; required?: boolean; description?: string; schema: Schema }[];
   requestBody?: { content: Contents };
   responses: Record<string, { description: string; content?: Contents }>;
 };

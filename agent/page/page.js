@@ -1,40 +1,30 @@
 // The agent's page. Whatever the server or a job's owner wrote is inserted as text, never as HTML.
 
 /**
- * @typedef {{id: number, what: string, owner: string}} Job
- * @typedef {{watts: number, source: string}} Draw
- * @typedef {{label: string, name: string, is_gpu: boolean, job: Job | null, is_delivering: boolean, draw: Draw | null}} Device
- * @typedef {{kwh: number, sources: Record<string, number>, cost: number | null, currency: string}} Energy
  * @typedef {object} Status
- * @property {keyof typeof HEADINGS} state
- * @property {string | null} server
- * @property {number | null} host
+ * @property {string} state
+ * @property {string} title
  * @property {{reason: string, text: string}[]} holds
- * @property {string | null} idle_source
- * @property {Device[]} devices
- * @property {number | null} blocks
- * @property {{paid: number, pending: number, refused: number} | null} sent
+ * @property {string | null} why
+ * @property {string | null} advice
+ * @property {[string, string][]} facts
+ * @property {{label: string, is_gpu: boolean}[]} devices
  * @property {string[]} overridden
- * @property {number | null} credit
- * @property {Energy | null} energy
- * @property {string | null} trust
  * @property {string[]} notes
  * @typedef {Record<string, string | number | boolean | string[]>} Limits
  */
 
 const REFRESH_MS = 1000;
-const HEADINGS = {
-  stopped: "Not running",
-  starting: "Starting",
-  paused: "Paused",
-  offline: "Cannot reach the server",
-  waiting: "Waiting for work",
-  working: "Working",
-};
 
 const form = /** @type {HTMLFormElement} */ (byId("limits"));
-/** The fields that have been edited since they were last saved. @type {Set<string>} */
-const edited = new Set();
+/**
+ * The fields that have been edited since they were last saved: what each has now, and what was in force before
+ * the edit. They are kept in session storage, and so survive a reload.
+ * @type {Record<string, {text: string, before: string}>}
+ */
+const edits = JSON.parse(sessionStorage.getItem("edits") ?? "{}");
+/** The limits as they were last read. @type {Limits} */
+let inForce = {};
 /** Counts saves, so that a read of the limits that started before a save can be discarded. */
 let saves = 0;
 let isFileBroken = false;
@@ -84,20 +74,6 @@ async function call(method, path, body) {
   return reply;
 }
 
-/** @param {Device} device */
-function describeDevice({ name: model, job, is_delivering, draw }) {
-  const name = draw ? `${model} (${Math.round(draw.watts)} W, ${draw.source})` : model;
-  if (job) return `${name}: ${job.what} for ${job.owner} (job ${job.id})`;
-  return is_delivering ? `${name}: sending results` : name;
-}
-
-/** @param {Energy} energy */
-function describeEnergy({ kwh, sources, cost, currency }) {
-  const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 }).format;
-  const price = cost === null ? "" : `, costing ${rough(cost)} ${currency}`;
-  return `${rough(kwh)} kWh (${Object.keys(sources).join(" and ")})${price}`;
-}
-
 /** @param {string} heading @param {string} state @param {string[]} reasons */
 function showState(heading, state, reasons) {
   fill("state", [element("span", heading)]);
@@ -111,33 +87,20 @@ function showState(heading, state, reasons) {
 
 /** @param {Status} status */
 function show(status) {
+  const reasons = [...status.holds.map((hold) => hold.text), status.why, status.advice];
   showState(
-    HEADINGS[status.state],
+    status.title,
     status.state,
-    status.holds.map((hold) => hold.text),
+    reasons.flatMap((text) => text ?? []),
   );
   const isPaused = status.holds.some((hold) => hold.reason === "paused");
   byId("buttons").hidden = false;
   byId("resume").hidden = !isPaused;
   byId("pause").hidden = isPaused;
   byId("pause-hour").hidden = isPaused;
-  const facts = [
-    ...status.devices.map((device) => [device.label.toUpperCase(), describeDevice(device)]),
-    ["Credit", status.credit?.toLocaleString(undefined, { maximumFractionDigits: 1 })],
-    ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
-    [
-      "Blocks sent",
-      status.sent &&
-        `${status.sent.paid} paid, ${status.sent.pending} pending, ${status.sent.refused} refused`,
-    ],
-    ["Energy", status.energy && describeEnergy(status.energy)],
-    ["Standing", status.trust !== null && status.trust],
-    ["Grid", status.server && `${status.server}, as host ${status.host}`],
-    ["Goes by", status.idle_source],
-  ];
   fill(
     "facts",
-    facts.flatMap(([name, text]) => (text ? [element("dt", `${name}`), element("dd", text)] : [])),
+    status.facts.flatMap(([name, text]) => [...(name ? [element("dt", name)] : []), element("dd", text)]),
   );
   fill(
     "notes",
@@ -177,16 +140,47 @@ function typed(field) {
   return field.type === "checkbox" ? `${field.checked}` : field.value;
 }
 
-/** Shows the values in force, except in a field that is being edited. @param {Limits} limits */
+/** A limit's value in force, as its field shows it. @param {string} name */
+function textInForce(name) {
+  const value = inForce[name] ?? "";
+  return Array.isArray(value) ? value.join("; ") : `${value}`;
+}
+
+/** Shows the values in force, except in the fields that have been edited. @param {Limits} limits */
 function showLimits(limits) {
+  inForce = limits;
   for (const key of Object.keys(limits).filter((key) => key.startsWith("shares.")))
     addShare(key.slice("shares.".length));
-  for (const field of fields().filter((field) => !edited.has(field.name))) {
-    const value = limits[field.name] ?? "";
-    if (field.type === "checkbox") field.checked = value === true;
-    else field.value = Array.isArray(value) ? value.join("; ") : `${value}`;
+  for (const field of fields()) {
+    const text = edits[field.name]?.text ?? textInForce(field.name);
+    if (field.type === "checkbox") field.checked = text === "true";
+    else if (field.value !== text) field.value = text;
   }
   form.hidden = false;
+}
+
+function keepEdits() {
+  sessionStorage.setItem("edits", JSON.stringify(edits));
+}
+
+/** Throws if a field's limit has been changed elsewhere since its edit began. It throws once for each change.
+ * @param {HTMLInputElement} field */
+function requireUnchanged(field) {
+  const edit = edits[field.name];
+  const now = textInForce(field.name);
+  if (now === edit.before || now === edit.text) return;
+  edit.before = now;
+  throw new Error(`${field.name}: it has been changed to “${now}” meanwhile; save again to replace that`);
+}
+
+/** Shows an error that starts with a limit's key at that limit's field, under its label. @param {Error} error */
+function reportMistake({ message }) {
+  const field = fields().find(({ name }) => message.startsWith(`${name}: `));
+  const label = [...(field?.closest("label")?.childNodes ?? [])].find(
+    (node) => node instanceof Text && node.data.trim(),
+  );
+  report(field ? message.replace(field.name, label?.textContent?.trim() ?? "") : message, true);
+  field?.focus();
 }
 
 async function readLimits() {
@@ -215,26 +209,38 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS);
 }
 
-byId("pause").onclick = () => call("POST", "pause", {}).then(show, showFailure);
-byId("pause-hour").onclick = () => call("POST", "pause", { length: "1h" }).then(show, showFailure);
-byId("resume").onclick = () => call("POST", "resume").then(show, showFailure);
+/** @param {string} id @param {string} path @param {object} [body] */
+function onPress(id, path, body) {
+  // The second click of a double click would land on the button that has taken this one's place.
+  byId(id).onclick = ({ detail }) => detail < 2 && call("POST", path, body).then(show, showFailure);
+}
+
+onPress("pause", "pause", {});
+onPress("pause-hour", "pause", { length: "1h" });
+onPress("resume", "resume");
 form.oninput = form.onchange = ({ target }) => {
-  edited.add(/** @type {HTMLInputElement} */ (target).name);
+  const field = /** @type {HTMLInputElement} */ (target);
+  edits[field.name] = { text: typed(field), before: edits[field.name]?.before ?? textInForce(field.name) };
+  keepEdits();
   report("", false);
 };
 form.onsubmit = async (event) => {
   event.preventDefault();
   // Send only the edited fields, so that changes made in the file meanwhile are kept.
-  const changed = fields().filter((field) => edited.has(field.name));
+  const changed = fields().filter((field) => field.name in edits && !field.disabled);
   const sent = Object.fromEntries(changed.map((field) => [field.name, typed(field)]));
   try {
+    inForce = await call("GET", "limits");
+    changed.forEach(requireUnchanged);
     const limits = await call("PATCH", "limits", sent);
     saves += 1;
-    for (const field of changed) if (typed(field) === sent[field.name]) edited.delete(field.name);
+    for (const field of fields())
+      if (field.disabled || typed(field) === sent[field.name]) delete edits[field.name];
     showLimits(limits);
-    report(edited.size ? "" : "Saved", false);
+    report(Object.keys(edits).length ? "" : "Saved", false);
   } catch (error) {
-    report(/** @type {Error} */ (error).message, true);
+    reportMistake(/** @type {Error} */ (error));
   }
+  keepEdits();
 };
 refresh();

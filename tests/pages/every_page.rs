@@ -1,12 +1,12 @@
 //! Properties that every page must have.
 
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest, VERSION};
-use idlegrid_common::{Abilities, frame};
+use idlegrid_common::{Abilities, Invitation, frame};
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 
 use super::{assert_console_has_only, browser_of, visit};
-use crate::support::browser::Browser;
+use crate::support::browser::{Browser, is_firefox};
 use crate::support::fixture;
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
@@ -19,6 +19,10 @@ const MARKUP: &str = "<img src=x id=planted onerror=alert(1)>";
 /// theme.
 #[track_caller]
 pub fn assert_accessible(browser: &Browser, page: &str) {
+    // It needs Chromium's DevTools to load axe-core, and to change the window and the theme.
+    if is_firefox() {
+        return;
+    }
     if browser.evaluate("typeof axe") == "undefined" {
         let axe =
             std::fs::read_to_string(fixture("../target/axe/node_modules/axe-core/axe.min.js"));
@@ -40,6 +44,11 @@ pub fn assert_accessible(browser: &Browser, page: &str) {
         );
         assert_eq!(faults, json!([]), "{page}, {scheme}");
         browser.wait_until("document.documentElement.scrollWidth <= innerWidth");
+        // On a phone a cell's label stands beside it, and must wrap so that it does not cover the value.
+        let overlaps = "[...document.querySelectorAll('td[data-label]')].filter((cell) =>
+            innerWidth < 700 && getComputedStyle(cell, '::before').whiteSpace === 'nowrap'
+            && getComputedStyle(cell, '::before').content !== 'none').length";
+        assert_eq!(browser.evaluate(overlaps), 0, "{page}");
     }
     assert!(browser.evaluate("document.getElementById('planted')").is_null(), "{page}");
 }
@@ -54,7 +63,8 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
         "PUT settings",
         json!({"about": format!("a{MARKUP}"), "keep_days": 9, "hosts": "any"}),
     );
-    admin.make(&grid, "invitations", json!({"name": format!("i{MARKUP}"), "role": "owner"}));
+    let invitation = json!({"name": format!("i{MARKUP}"), "role": "owner"});
+    let invitation: Invitation = admin.make(&grid, "invitations", invitation).parse().unwrap();
     put(grid.path(&format!("server/downloads/b{MARKUP}")), "");
     let link = owner.make(&grid, "links", json!({"name": format!("l{MARKUP}")})).parse().unwrap();
     let file = format!("f{MARKUP}.glb");
@@ -98,6 +108,9 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
         ("jobs/2", "", "Why it is not running"),
         ("new", "", "Drop a .glb"),
         ("new/kernel", "", "Constants"),
+        ("new/heat", "", "Temperatures"),
+        ("new/render?from=1", "f", "the settings of"),
+        ("admin/power", "", "The price of a kWh"),
         ("start", "", "joined"),
         ("fleet", "hdp", "connected"),
         (&format!("join/{}", link.token), "abphd", "Leaderboard"),
@@ -106,7 +119,7 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
         ("admin/storage", "", "Days to keep"),
         ("account", "l", "Unfinished jobs"),
         ("sign-in", "a", "Password"),
-        ("invite/abc", "a", "You are invited"),
+        (&format!("invite/{}", invitation.token), "a", "You are invited"),
         ("nowhere", "", "no such page"),
         ("api", "", "Submit a job"),
     ] {
@@ -125,5 +138,5 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
     assert_console_has_only(&browser, &[]);
 
     let plant = "(() => { try { document.body.innerHTML = '<b>'; } catch (error) { return error.name; } })()";
-    assert_eq!(browser.evaluate(plant), "TypeError");
+    assert!(is_firefox() || browser.evaluate(plant) == "TypeError");
 }

@@ -1,11 +1,16 @@
-//! The server's pages, in Chromium.
+//! The server's pages, in a browser.
 
 mod animation;
+mod api_page;
 mod every_page;
+mod job_forms;
+mod lists;
 mod owner;
 mod people;
 mod power;
+mod sessions;
 mod stale;
+mod statements;
 
 use serde_json::Value;
 
@@ -50,7 +55,7 @@ fn copyable(browser: &Browser) -> String {
 #[track_caller]
 fn wait_for_mistake(browser: &Browser, field: &str, text: &str) {
     let place =
-        format!("document.querySelector('[name={field}][aria-invalid]')?.closest('.field')");
+        format!("document.querySelector('[name=\"{field}\"][aria-invalid]')?.closest('.field')");
     browser
         .wait_until(&format!("{place}?.querySelector('.mistake').textContent.includes({text:?})"));
 }

@@ -42,7 +42,7 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
     browser.click("[name=verify] [value=none]");
     browser.press("Start the job");
     browser.wait_for_text("box.glb, 96x64, 16 samples");
-    browser.wait_for_text("No PC is connected");
+    browser.wait_for_text("1 PC is switched off, asleep or not running the agent");
     browser.wait_until(&format!("{PAINTED} === 0"));
 
     let grant = script.lease(&grid);
@@ -77,8 +77,9 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
 
     browser.press("Run again");
     browser.fill("[name=samples]", "2");
-    browser.press("Run");
+    browser.press("Start the job");
     browser.wait_for_text("box.glb, 96x64, 2 samples");
+    browser.wait_for_text("Download PNG");
     browser.press("Delete");
     browser.press("Delete");
     browser.wait_until("document.querySelectorAll('.jobs tbody tr').length === 1");
@@ -101,14 +102,19 @@ fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
     let body = "void iteration(ulong i, __global float *out) { out[0] = 1 / HALF + i; }";
     browser.fill("[name=source]", &format!("{body}\n#error <img src=x id=planted>"));
     browser.press("Start the job");
-    browser.wait_for_text("No connected device can run it");
+    browser.wait_for_text("1 device lacks consent to owners' kernels");
     let _agent = (grid.willing_agent("willing", &[]), unwilling);
     browser.wait_for_text("It has failed");
     browser.wait_for_text("kernel.cl:2:2: <img src=x id=planted>");
     assert!(browser.evaluate("document.getElementById('planted')").is_null());
 
-    browser.press("Edit the kernel");
-    browser.wait_until("document.querySelector('[name=source]')?.value.includes('#error')");
+    let marked = "document.querySelector('.listing > :nth-child(2).wrong em')?.textContent.includes('planted')";
+    browser.wait_until(marked);
+
+    browser.press("Run again");
+    browser.wait_until(&format!("document.querySelector('.editor') && {marked}"));
+    browser.press("Line 2");
+    browser.wait_until("document.activeElement.value.slice(document.activeElement.selectionStart).startsWith('#error')");
     browser.fill("[name=source]", body);
     browser.press("Start the job");
     browser.wait_for_text("2.5");

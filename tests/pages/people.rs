@@ -96,12 +96,12 @@ fn a_volunteer_joins_from_a_link_and_leaves_the_leaderboard_and_the_admin_disabl
 
     visit(&browser, &grid, "admin");
     browser.press("Edit vera");
-    browser.fill("[name=storage]", "0.5");
+    browser.fill("[name=max_storage]", "0.5");
     browser.press("Save");
     browser.wait_for_text("512");
     browser.press("Fleet");
     browser.press("Disable");
-    browser.wait_for_text("An admin has disabled it");
+    browser.wait_for_text("It is disabled by an admin");
     browser.press("Remove");
     browser.press("Remove");
     browser.wait_until("document.querySelector('.badge.left')");

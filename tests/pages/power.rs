@@ -21,14 +21,14 @@ fn an_admin_caps_a_site_gives_a_job_a_deadline_and_sees_what_is_drawn() {
     visit(&browser, &grid, "admin/power");
     browser.press("Set a cap");
     browser.fill("[name=watts]", "15");
-    browser.fill("[name=site]", "<b>Lab");
+    browser.click("[name=site] [value='<b>lab']");
     browser.fill("[name=hours]", "noon");
     browser.click("//dialog//button[. = 'Set']");
     wait_for_mistake(&browser, "hours", "is not like");
     browser.fill("[name=hours]", "mon-sun");
     browser.click("//dialog//button[. = 'Set']");
     browser.wait_for_text("Lift");
-    browser.fill("[name=price]", "0.3");
+    browser.fill("[name=price]", "0,30");
     browser.fill("[name=currency]", "EUR");
     browser.press("Save");
     let cap = json!({"<b>lab": {"watts": null, "hours": [{"when": "mon-sun", "watts": 15.0}]}});
@@ -43,11 +43,14 @@ fn an_admin_caps_a_site_gives_a_job_a_deadline_and_sees_what_is_drawn() {
     browser.press("Deadline");
     browser.fill("[name=deadline]", "10m");
     browser.click("//dialog//button[. = 'Set']");
-    browser.wait_for_text("The deadline cannot be met");
+    browser.wait_for_text("It cannot be met with the devices that are available now");
     browser.wait_for_text("EUR");
     visit(&browser, &grid, "fleet");
     browser.wait_until("document.querySelector('.chart path.budget')?.getAttribute('d')");
     browser.wait_for_text("estimated");
+    browser.wait_until(
+        "document.querySelector('[data-key=\"<b>lab\"] .chart path.cap')?.getAttribute('d')",
+    );
     assert_accessible(&browser, "fleet");
     assert_console_has_only(&browser, &[400]);
 }

@@ -2,8 +2,9 @@
 
 import { get } from "./lib/api.js";
 import { byId, h, update } from "./lib/dom.js";
-import { withRetries } from "./lib/live.js";
-import { go, may, session } from "./lib/session.js";
+import { loadKinds } from "./lib/kinds.js";
+import { checkSession, poll, withRetries } from "./lib/live.js";
+import { go, may, session, setAccount } from "./lib/session.js";
 import { accountPage } from "./pages/account.js";
 import { adminPage } from "./pages/admin.js";
 import { fleetPage } from "./pages/fleet.js";
@@ -14,7 +15,7 @@ import { newJobPage } from "./pages/new-job.js";
 import { referencePage } from "./pages/reference.js";
 import { signInPage, signUpPage } from "./pages/sign-in.js";
 import { startPage } from "./pages/start.js";
-import { empty } from "./parts/bits.js";
+import { empty, guardAgainstDoubleClicks } from "./parts/bits.js";
 
 /** @type {Record<string, {page: Page, title: string, needs?: Role, inMenu?: boolean}>} */
 const ROUTES = {
@@ -35,6 +36,8 @@ const ROUTES = {
   "sign-up": { page: signUpPage, title: "Make an account" },
   invite: { page: signUpPage, title: "Make an account" },
 };
+/** How often the page asks whether it is still signed in, and with which role. */
+const SESSION_CHECK_MS = 3000;
 const THEMES = ["auto", "light", "dark"];
 
 const view = byId("view");
@@ -80,7 +83,6 @@ function show(movesFocus) {
 
   const route = Object.hasOwn(ROUTES, name) ? ROUTES[name] : undefined;
   showHeader(name);
-  if (session.account) sessionStorage.account = session.account.id;
   document.title = `${route?.title ?? "Not found"} · idlegrid`;
   const body = h("div", { class: "page" });
   view.replaceChildren(body);
@@ -100,8 +102,11 @@ function show(movesFocus) {
 
 document.documentElement.dataset.theme = localStorage.theme ?? "auto";
 byId("skip").onclick = () => view.focus();
-[session.grid, { account: session.account }] = await withRetries(() =>
-  Promise.all([get("grid"), get("session")]),
-);
+guardAgainstDoubleClicks();
+const [grid, { account }] = await withRetries(() => Promise.all([get("grid"), get("session")]));
+session.grid = grid;
+setAccount(account);
+await loadKinds(grid.kinds);
 addEventListener("hashchange", () => show(true));
 show(false);
+setTimeout(() => poll(new AbortController().signal, SESSION_CHECK_MS, checkSession), SESSION_CHECK_MS);

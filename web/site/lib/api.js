@@ -1,6 +1,34 @@
 // Calls to the REST API.
 
-export const PAGE_HEADER = { "Idlegrid-Page": "1" };
+import { toJson } from "./json.js";
+
+/** The id of the account that this tab shows. Another tab may sign in as somebody else, and change the cookie. */
+let shownAccount = "";
+
+/** @param {Account | null} account */
+export function actAs(account) {
+  shownAccount = `${account?.id ?? ""}`;
+}
+
+/**
+ * The headers of a call. The server refuses the call unless the cookie is that of the account that is shown.
+ * @param {string} path
+ * @param {CallOptions} options
+ * @returns {Record<string, string>}
+ */
+export function headersFor(path, { token, key }) {
+  const isOwn = shownAccount && !token && !path.startsWith("session");
+  return {
+    "Idlegrid-Page": "1",
+    ...(isOwn ? { "Idlegrid-Account": shownAccount } : {}),
+    ...(token ? { Authorization: `Bearer ${token}` } : {}),
+    ...(key ? { "Idempotency-Key": key } : {}),
+  };
+}
+
+export function randomKey() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
 
 /** A failed API call. Its status is 0 if the server did not respond. */
 export class Problem extends Error {
@@ -50,14 +78,11 @@ export function withQuery(path, parameters) {
  * @param {CallOptions} options
  * @param {(reply: Response) => Promise<T>} read
  */
-export async function request(method, path, { body, token, signal }, read) {
-  const headers = {
-    ...PAGE_HEADER,
-    ...(token ? { Authorization: `Bearer ${token}` } : {}),
-    ...(body ? { "Content-Type": "application/json" } : {}),
-  };
+export async function request(method, path, options, read) {
+  const { body, signal } = options;
+  const headers = { ...headersFor(path, options), ...(body ? { "Content-Type": "application/json" } : {}) };
   try {
-    const reply = await fetch(address(path), { method, headers, signal, body: JSON.stringify(body) });
+    const reply = await fetch(address(path), { method, headers, signal, body: body && toJson(body) });
     if (!reply.ok) throw new Problem(reply.status, await reply.text());
     return await read(reply);
   } catch (error) {

@@ -1,4 +1,4 @@
-// Formats numbers and times for display.
+// Formats numbers, times and messages for display, and reads the numbers that people type.
 
 const WHOLE = new Intl.NumberFormat("en");
 const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
@@ -105,4 +105,40 @@ export function ago(ms) {
  */
 export function sentence(text) {
   return text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/(?<![.?!])$/, ".");
+}
+
+/**
+ * A number that was stored as a float, without the digits that are only rounding.
+ * @param {string} text
+ */
+export function tidyNumber(text) {
+  const number = Number(text);
+  if (!text.includes(".") || !Number.isFinite(number)) return text;
+  // If it is exactly a 32-bit float, use the shortest decimal that gives that float.
+  const digits = [6, 7, 8, 9].find((each) => Math.fround(Number(number.toPrecision(each))) === number);
+  const tidy = Number(number.toPrecision(digits ?? 12));
+  return tidy === number ? text : `${tidy}`;
+}
+
+/**
+ * Reads a number with a decimal point or comma, whose thousands may be grouped. Throws if it could mean two things.
+ * @param {string} typed
+ * @param {boolean} isWhole
+ * @returns {string} The number as JSON. It is not converted, so that a large whole number stays exact.
+ */
+export function readNumber(typed, isWhole) {
+  const text = typed
+    .replace(/[\s_']/g, "")
+    .replace("−", "-")
+    .replace(/^\+/, "");
+  const isGrouped = /^-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$/.test(text);
+  const hasOneMark = /^-?[1-9]\d{0,2}[.,]\d{3}$/.test(text);
+  if (hasOneMark && text.includes(isWhole ? "." : ","))
+    throw new Error(`“${typed}” could mean ${text.replace(/[.,]/, "")} or ${Number(text.replace(",", "."))}`);
+  const plain = isGrouped ? text.replaceAll(",", "") : text.replace(",", ".");
+  const number = /^-?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(plain) ? Number(plain) : Number.NaN;
+  if (!Number.isFinite(number)) throw new Error(`“${typed}” is not a number`);
+  if (!isWhole) return `${number}`;
+  if (!Number.isInteger(number)) throw new Error(`“${typed}” is not a whole number`);
+  return `${BigInt(/^-?\d+$/.test(plain) ? plain : number)}`;
 }

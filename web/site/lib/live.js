@@ -1,9 +1,9 @@
 // Polls the server, retries calls while it is unreachable, and shows errors.
 
-import { Problem } from "./api.js";
+import { get, Problem } from "./api.js";
 import { byId, h, update } from "./dom.js";
 import { sentence } from "./format.js";
-import { rerender, session } from "./session.js";
+import { rerender, session, setAccount } from "./session.js";
 
 const RETRY_MS = 1000;
 const HIDDEN_PAUSE_MS = 15_000;
@@ -45,7 +45,8 @@ export async function withRetries(attempt, signal) {
 }
 
 /**
- * Runs `tick` now, and again after each pause until it returns false. A hidden tab polls less often.
+ * Runs `tick` now, and again after each pause until it returns false. If it returns a number, that is the
+ * next pause. A hidden tab polls less often.
  * @param {AbortSignal} signal
  * @param {number} pauseMs
  * @param {() => Promise<unknown>} tick
@@ -61,16 +62,19 @@ export function poll(signal, pauseMs, tick, onError = showError) {
     isQueued = isRunning;
     if (isRunning || signal.aborted) return;
     isRunning = true;
-    let shouldContinue = false;
+    /** @type {unknown} */
+    let next = false;
     try {
-      shouldContinue = (await withRetries(tick, signal)) !== false;
+      next = await withRetries(tick, signal);
     } catch (error) {
       if (!signal.aborted) (isSignedOut(error) ? showError : onError)(/** @type {Error} */ (error));
     }
     isRunning = false;
     if (isQueued) run();
-    else if (shouldContinue)
-      timer = setTimeout(run, document.hidden ? Math.max(pauseMs, HIDDEN_PAUSE_MS) : pauseMs);
+    else if (next !== false) {
+      const pause = typeof next === "number" ? next : pauseMs;
+      timer = setTimeout(run, document.hidden ? Math.max(pause, HIDDEN_PAUSE_MS) : pause);
+    }
   };
   document.addEventListener("visibilitychange", () => document.hidden || run(), { signal });
   queueMicrotask(run);
@@ -94,9 +98,21 @@ export function toast(text) {
 
 /** @param {Error} error */
 export function showError(error) {
-  const text = sentence(error.message);
-  if (!isSignedOut(error)) return toast(text);
-  session.account = null;
-  toast("You have been signed out.");
+  if (!isSignedOut(error)) toast(sentence(error.message));
+  if (error instanceof Problem && [401, 403].includes(error.status)) checkSession().catch(() => {});
+}
+
+/** Asks who the browser is signed in as. If that has changed, says so and shows the page again. */
+export async function checkSession() {
+  const shown = session.account;
+  /** @type {Session} */
+  const { account, refusal } = await get("session");
+  // This tab has signed in meanwhile, so the reply is out of date.
+  if (session.account !== shown) return;
+  if (account?.id === shown?.id && account?.role === shown?.role) return;
+  if (!account) toast(refusal ? sentence(refusal) : "You have been signed out.");
+  else if (account.id === shown?.id) toast(`Your role is now ${account.role}.`);
+  else toast(`Another tab has signed in as ${account.name}.`);
+  setAccount(account);
   rerender();
 }

@@ -1,6 +1,7 @@
 // The signed-in account, the grid's details, and navigation.
 
-import { call } from "./api.js";
+import { actAs, call, withQuery } from "./api.js";
+import { forgetFiles } from "./file-store.js";
 
 const ROLES = ["volunteer", "owner", "admin"];
 
@@ -25,19 +26,41 @@ export function rerender() {
   dispatchEvent(new Event("hashchange"));
 }
 
+/** @param {Account | null} account */
+export function setAccount(account) {
+  session.account = account;
+  actAs(account);
+}
+
+/** What to call this browser's session, such as "Firefox on Linux". */
+function sessionName() {
+  /** @param {Record<string, string>} names The first whose key is in the user agent applies. */
+  const pick = (names) => Object.entries(names).find(([sign]) => navigator.userAgent.includes(sign))?.[1];
+  const browser = pick({ Firefox: "Firefox", Edg: "Edge", Chrom: "Chrome", Safari: "Safari" });
+  const system = pick({
+    Windows: "Windows",
+    Android: "Android",
+    iPhone: "iOS",
+    Mac: "macOS",
+    Linux: "Linux",
+  });
+  return [browser ?? "A browser", system].filter(Boolean).join(" on ");
+}
+
 /** @param {object} entry */
 export async function signIn(entry) {
-  const { account } = await call("POST", "session", { body: entry }).catch((error) => {
+  const path = withQuery("session", { name: sessionName() });
+  const { account } = await call("POST", path, { body: entry }).catch((error) => {
     // Drop the 401 status, so that a wrong password is not mistaken for an expired session.
     throw error.status === 401 ? new Error(error.message) : error;
   });
-  const isSomebodyElse = (sessionStorage.account ?? `${account.id}`) !== `${account.id}`;
-  session.account = account;
-  if (isSomebodyElse) resetTab();
+  setAccount(account);
 }
 
-/** Reloads the page, and discards the drafts and files that this tab holds. */
-export function resetTab() {
+/** Signs out, discards the drafts and the files that this tab holds, and reloads the page. */
+export async function signOut() {
+  await call("DELETE", "session");
+  forgetFiles();
   sessionStorage.clear();
   location.replace(location.pathname);
 }

@@ -1,34 +1,16 @@
 // Submits a job. Large files are uploaded first, under their hashes, so that an interrupted upload can resume
 // and a file that the server already has is not sent again.
 
-import { address, get, PAGE_HEADER, Problem, request } from "./api.js";
+import { address, get, headersFor, Problem, randomKey, request } from "./api.js";
 import { hash } from "./blake3.js";
+import { toJson } from "./json.js";
 import { withRetries } from "./live.js";
 
 const LARGE_BYTES = 256 << 10;
-/** The names of all files uploaded in advance must fit in one form field. */
-const MAX_SENT_AHEAD = 200;
+/** The server limits the size of a form field, so each names at most this many stored files. */
+const STORED_IN_A_FIELD = 40;
 /** Files are uploaded in pieces, since a proxy may limit the size of a request. */
 const PIECE_BYTES = 16 << 20;
-
-/** JSON text that `toJson` inserts unchanged. */
-export class Verbatim {
-  /** @param {string} text */
-  constructor(text) {
-    this.text = text;
-  }
-}
-
-/**
- * @param {unknown} value
- * @returns {string}
- */
-function toJson(value) {
-  if (value instanceof Verbatim) return value.text;
-  if (!(value instanceof Object) || Array.isArray(value)) return JSON.stringify(value);
-  const given = Object.entries(value).filter(([, inner]) => inner !== undefined);
-  return `{${given.map(([key, inner]) => `${JSON.stringify(key)}:${toJson(inner)}`).join()}}`;
-}
 
 /**
  * Sends a request with `XMLHttpRequest`, which unlike `fetch` reports upload progress.
@@ -41,12 +23,7 @@ function send(method, path, { body, key, signal, onProgress }) {
   return new Promise((resolve, reject) => {
     const call = new XMLHttpRequest();
     call.open(method, address(path));
-    for (const [name, value] of Object.entries({
-      ...PAGE_HEADER,
-      ...(key ? { "Idempotency-Key": key } : {}),
-    })) {
-      call.setRequestHeader(name, value);
-    }
+    for (const [name, value] of Object.entries(headersFor(path, { key }))) call.setRequestHeader(name, value);
     call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / (total || 1));
     call.onloadend = () => {
       if (signal.aborted) reject(signal.reason);
@@ -105,25 +82,35 @@ async function sendAhead(entry, signal, onProgress) {
 
 /**
  * @param {object | File} spec The spec, or a job file.
- * @param {Map<string, Blob>} files
- * @param {AbortSignal} signal
- * @param {OnProgress} onProgress
+ * @param {Map<string, JobFile>} files
+ * @param {{attempt: string, signal: AbortSignal, onProgress: OnProgress}} options `attempt` is a random text.
+ *   Sending the same job with the same text again makes no second job.
  * @returns {Promise<JobStatus>}
  */
-export async function submit(spec, files, signal, onProgress) {
+export async function submit(spec, files, { attempt, signal, onProgress }) {
   const form = new FormData();
+  const specFile = spec instanceof File ? spec : new Blob([toJson(spec)]);
   form.append("spec", spec instanceof File ? spec : toJson(spec));
-  /** @type {Map<string, string>} */
-  const stored = new Map();
-  for (const entry of [...files].sort(([, a], [, b]) => b.size - a.size)) {
-    const [name, file] = entry;
-    await requireReadable(entry);
-    if (file.size > LARGE_BYTES && stored.size < MAX_SENT_AHEAD)
-      stored.set(name, await sendAhead(entry, signal, onProgress));
-    else form.append("file", file, name);
+  /** @type {[string, string][]} */
+  const stored = [];
+  /** @type {BlobPart[]} */
+  const contents = [attempt, specFile];
+  for (const [name, file] of files) {
+    if (!(file instanceof Blob)) {
+      stored.push([name, file.digest]);
+      continue;
+    }
+    await requireReadable([name, file]);
+    if (file.size > LARGE_BYTES) stored.push([name, await sendAhead([name, file], signal, onProgress)]);
+    else {
+      form.append("file", file, name);
+      contents.push(name, file);
+    }
   }
-  form.append("stored", JSON.stringify(Object.fromEntries(stored)));
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  for (let at = 0; at < stored.length; at += STORED_IN_A_FIELD)
+    form.append("stored", JSON.stringify(Object.fromEntries(stored.slice(at, at + STORED_IN_A_FIELD))));
+  if (spec instanceof File) await requireReadable([spec.name, spec]);
+  const key = await hash(new Blob([...contents, JSON.stringify(stored)]), () => {});
   return withRetries(async () => {
     if (spec instanceof File) await requireReadable([spec.name, spec]);
     return send("POST", "jobs", {
@@ -140,5 +127,5 @@ export async function submit(spec, files, signal, onProgress) {
 export async function submitSample(signal) {
   const scene = await request("GET", "sample.glb", { signal }, (reply) => reply.blob());
   const spec = { kind: "render", name: "Sample scene", scene: "sample.glb", size: "960x540", samples: 64 };
-  return submit(spec, new Map([[spec.scene, scene]]), signal, () => {});
+  return submit(spec, new Map([[spec.scene, scene]]), { attempt: randomKey(), signal, onProgress: () => {} });
 }

@@ -4,9 +4,9 @@ import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, credit, date, whole } from "../lib/format.js";
 import { poll, toast } from "../lib/live.js";
-import { go, resetTab, session } from "../lib/session.js";
+import { go, session, setAccount, signOut } from "../lib/session.js";
 import { badge, button, card, figure, heading, table } from "../parts/bits.js";
-import { FieldError, field, form, submitButton } from "../parts/forms.js";
+import { field, form, submitButton } from "../parts/forms.js";
 import { paged } from "../parts/paged.js";
 import { energyFigures } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
@@ -15,10 +15,8 @@ import { secretsCard } from "../parts/secrets.js";
 export function passwordForm(onChanged) {
   /** @param {Record<string, string>} values */
   const change = async ({ old = "", password }) => {
-    await call("POST", "account/password", { body: { old, new: password } }).catch((error) => {
-      throw error.status === 403 ? new FieldError("old", error.message) : error;
-    });
-    session.account = await get("account");
+    await call("POST", "account/password", { body: { old, new: password } });
+    setAccount(await get("account"));
     element.reset();
     toast("Your password is set.");
     onChanged();
@@ -71,10 +69,6 @@ function unusedFiles(signal) {
 export function accountPage({ body, signal }) {
   const { name, role } = /** @type {Account} */ (session.account);
   const figures = h("dl", { class: "card figures" });
-  const signOut = async () => {
-    await call("DELETE", "session");
-    resetTab();
-  };
   body.append(
     heading(name, badge(role), button("Sign out", signOut)),
     figures,

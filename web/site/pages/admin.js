@@ -2,22 +2,14 @@
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { bytes, count, credit, sentence, whole } from "../lib/format.js";
-import { poll, toast } from "../lib/live.js";
+import { bytes, count, credit, readNumber, sentence, whole } from "../lib/format.js";
+import { poll } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { badge, bar, button, card, figure, heading, table, tabs } from "../parts/bits.js";
-import {
-  ask,
-  changes,
-  checkbox,
-  confirm,
-  field,
-  form,
-  labelled,
-  select,
-  submitButton,
-} from "../parts/forms.js";
-import { hostsField } from "../parts/hosts.js";
+import { editDialog, editForm } from "../parts/edit-form.js";
+import { field, isConfirmed } from "../parts/forms.js";
+import { hostsOption } from "../parts/hosts.js";
+import { choice, decimal, flag, integer, lines } from "../parts/options.js";
 import { paged } from "../parts/paged.js";
 import { energyCell } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
@@ -29,53 +21,45 @@ const GIB = 2 ** 30;
  * @param {Account} account
  * @param {() => void} refresh
  */
-function edit({ id, name, role, disabled, quotas }, refresh) {
-  const amount = { type: "number", min: 0, required: true };
-  const fields = [
-    labelled(
-      "Role",
-      select({ name: "role" }, ["volunteer", "owner", "admin"], role),
-      role === "admin"
-        ? "With any other role they lose their trusted hosts, trusted links and invitations for good. Disabling them takes those links and invitations too."
-        : "Quotas do not bind an admin.",
-    ),
-    h(
-      "div",
-      { class: "columns" },
-      field("Unfinished jobs", "jobs", { ...amount, max: 1e9, value: quotas.jobs }),
-      field("Storage, in GiB", "storage", { ...amount, max: 1e6, step: "any", value: quotas.storage / GIB }),
-      field("Hosts", "hosts", { ...amount, max: 1e9, value: quotas.hosts }),
-    ),
-    h("input", { hidden: true, autocomplete: "username", value: name }),
-    field(
-      "New password",
-      "password",
-      { type: "password", minlength: 8, autocomplete: "new-password" },
-      "Leave it empty to keep the present one.",
-    ),
-    checkbox("Disabled: its password, tokens, links and hosts are refused", {
-      name: "disabled",
-      checked: disabled,
-    }),
-  ];
-  ask(name, fields, submitButton("Save"), async (values) => {
-    const wanted = {
-      max_jobs: Number(values.jobs),
-      max_storage: Math.round(Number(values.storage) * GIB),
-      max_hosts: Number(values.hosts),
-      role: values.role,
-      disabled: "disabled" in values,
-      password: values.password || null,
-    };
-    const opened = {
-      max_jobs: quotas.jobs,
-      max_storage: quotas.storage,
-      max_hosts: quotas.hosts,
-      role,
-      disabled,
-    };
-    await call("PATCH", `accounts/${id}`, { body: changes(wanted, opened) });
-    refresh();
+function edit({ id, name, role }, refresh) {
+  const demotion =
+    "With any other role they lose their trusted hosts, trusted links and invitations for good. Disabling them takes those links and invitations too.";
+  const load = async () => {
+    /** @type {Page_Account} */
+    const { items } = await get(`accounts?cursor=${id - 1}&limit=1`);
+    const [{ role, disabled, quotas }] = items;
+    return { role, disabled, max_jobs: quotas.jobs, max_storage: quotas.storage, max_hosts: quotas.hosts };
+  };
+  return editDialog(name, "Save", {
+    name: `account ${id}`,
+    options: [
+      choice("role", "Role", ["volunteer", "owner", "admin"], {
+        hint: role === "admin" ? demotion : "Quotas do not bind an admin.",
+      }),
+      integer("max_jobs", "Unfinished jobs", { required: true }),
+      decimal("max_storage", "Storage, in GiB", {
+        required: true,
+        show: (size) => `${Number((Number(size) / GIB).toPrecision(6))}`,
+        parse: (typed) => Math.round(Number(readNumber(typed, false)) * GIB),
+      }),
+      integer("max_hosts", "Hosts", { required: true }),
+      flag("disabled", "Disabled: its password, tokens, links and hosts are refused"),
+    ],
+    // A password is never kept in a draft.
+    extra: [
+      h("input", { hidden: true, autocomplete: "username", value: name }),
+      field(
+        "New password",
+        "password",
+        { type: "password", minlength: 8, autocomplete: "new-password" },
+        "Leave it empty to keep the present one.",
+      ),
+    ],
+    load,
+    save: (changes, { password }) =>
+      call("PATCH", `accounts/${id}`, { body: { ...changes, password: password || undefined } }).then(
+        refresh,
+      ),
   });
 }
 
@@ -113,70 +97,58 @@ function people(signal) {
   return [card("People", null, list.element), secretsCard(signal, "invitations")];
 }
 
-/** @param {GridSettings} settings */
-function settingsForm(settings) {
-  /** @param {Partial<GridSettings>} body */
-  const store = async (body) => {
-    /** @type {GridSettings} */
-    const latest = await call("PATCH", "settings", { body });
-    Object.assign(session.grid, { about: latest.about, hosts: latest.hosts });
-    settings = latest;
-    for (const [name, value] of Object.entries({ ...latest, history_days: latest.history_days })) {
-      Object.assign(element.elements.namedItem(name) ?? {}, { value: value ?? "" });
-    }
-    toast("Saved.");
+/**
+ * Asks before a change that deletes anything at once.
+ * @param {Values} changes
+ */
+async function mayDelete(changes) {
+  /** @type {GridSettings} */
+  const inForce = await get("settings");
+  /** @type {(key: "keep_days" | "history_days", loss: string) => string[]} */
+  const lossBy = (key, loss) => {
+    const days = Number(changes[key] ?? Infinity);
+    return days < (inForce[key] ?? Infinity)
+      ? [`Every job that ended over ${days} ${days === 1 ? "day" : "days"} ago ${loss}.`]
+      : [];
   };
-  /** @param {Record<string, string>} values */
-  const save = async ({ about, keep_days, history_days, hosts }) => {
-    const all = {
-      about,
-      keep_days: keep_days ? Number(keep_days) : null,
-      history_days: history_days ? Number(history_days) : null,
-      hosts: /** @type {Hosts} */ (hosts),
-    };
-    const wanted = changes(all, settings);
-    /** @type {GridSettings} */
-    const inForce = await get("settings");
-    /** @param {"keep_days" | "history_days"} key */
-    const isShorter = (key) => (wanted[key] ?? Infinity) < (inForce[key] ?? Infinity);
-    if (!isShorter("keep_days") && !isShorter("history_days")) return store(wanted);
-    const [what, loss] = isShorter("keep_days")
-      ? [`jobs for only ${keep_days}`, "is deleted now, with its result"]
-      : [`histories for only ${history_days}`, "loses its timeline and its attempts now"];
-    confirm(`Keep ${what} days?`, `Every job that ended longer ago ${loss}.`, "Save and delete", () =>
-      store(wanted),
-    );
-  };
-  const days = { type: "number", min: 0.00001, max: 36_500, step: "any" };
-  const element = form(
-    save,
-    hostsField("Which PCs get a job that does not say", settings.hosts),
-    field(
-      "Days to keep a job after it ends",
-      "keep_days",
-      { ...days, value: settings.keep_days, placeholder: "For ever" },
-      "Its result and its files go with it. Hosts keep their credit.",
-    ),
-    field(
-      "Days to keep its history",
-      "history_days",
-      { ...days, value: settings.history_days, placeholder: "As long as the job" },
-      "Its timeline and the results of its blocks, which take about as much room as its output.",
-    ),
-    labelled(
-      "What this grid computes",
-      h("textarea", { name: "about", rows: 4, maxlength: 2000 }, settings.about),
-      "Anybody who opens the pages can read this.",
-    ),
-    submitButton("Save"),
-  );
-  return element;
+  const losses = [
+    ...lossBy("keep_days", "is deleted now, with its result, its files and its timeline"),
+    ...lossBy("history_days", "loses its timeline and its attempts now"),
+  ];
+  return !losses.length || isConfirmed("Delete what is older?", losses.join(" "), "Save and delete");
+}
+
+/** @param {AbortSignal} signal */
+function settingsForm(signal) {
+  return editForm(signal, {
+    name: "settings",
+    options: [
+      hostsOption("Which PCs get a job that does not say"),
+      decimal("keep_days", "Days to keep a job after it ends", {
+        placeholder: "For ever",
+        hint: "Its result, its files and its timeline go with it. Hosts keep their credit.",
+      }),
+      decimal("history_days", "Days to keep its history", {
+        placeholder: "As long as the job",
+        hint: "Its timeline and the results of its blocks, which take about as much room as its output.",
+      }),
+      lines("about", "What this grid computes", {
+        hint: "Anybody who opens the pages can read this.",
+        empty: "",
+      }),
+    ],
+    load: () => get("settings"),
+    async save(body) {
+      if (!(await mayDelete(body))) throw new DOMException("not confirmed", "AbortError");
+      const { about, hosts } = await call("PATCH", "settings", { body });
+      Object.assign(session.grid, { about, hosts });
+    },
+  });
 }
 
 /** @param {AbortSignal} signal */
 function storage(signal) {
   const use = h("div", { class: "stack" });
-  const settings = h("div", { class: "narrow" });
   poll(signal, 5000, async () => {
     /** @type {ApiStorage} */
     const { jobs, files, results, disk, free, warning } = await get("storage", signal);
@@ -193,11 +165,7 @@ function storage(signal) {
       bar(1 - free / (disk || 1), "The disk in use"),
     );
   });
-  poll(signal, 0, async () => {
-    if (!settings.firstChild) settings.append(settingsForm(await get("settings", signal)));
-    return false;
-  });
-  return [card("Storage in use", null, use), card("Settings", null, settings)];
+  return [card("Storage in use", null, use), card("Settings", null, settingsForm(signal))];
 }
 
 /** @type {[string, string, (signal: AbortSignal) => Node[]][]} */

@@ -17,10 +17,9 @@ const SPANS = { "10 min": 600, "2 hours": 7200, "A day": 86_400 };
 /** @param {FleetStatus} fleet */
 function throughputChart(fleet) {
   const peak = Math.max(...fleet.throughput);
-  const latest = fleet.throughput.at(-1) ?? 0;
   if (!peak) return empty("No work was done in this time", "The chart fills in while a job runs.");
   return chart(
-    `Throughput: at most ${speed(peak)}, and lately ${speed(latest)}`,
+    `Throughput: at most ${speed(peak)}, and lately ${speed(fleet.speed)}`,
     fleet,
     speed,
     fleet.throughput,
@@ -40,14 +39,11 @@ export function fleetPage({ body, query, signal }) {
     const { working = 0, waiting = 0, resting = 0, offline = 0, disabled = 0, quarantined = 0 } = fleet.hosts;
     update(
       figures,
-      figure(
-        "Throughput",
-        speed(fleet.throughput.at(-1) ?? 0),
-        `${count(fleet.devices, "device")} connected`,
-      ),
+      figure("Throughput", speed(fleet.speed), `${count(fleet.devices, "device")} connected`),
       figure("Working", whole(working)),
-      figure("Waiting", whole(waiting), "for a job"),
+      figure("Waiting", whole(waiting), "free, or kept from the jobs"),
       figure("Resting", whole(resting), "in use, or paused"),
+      fleet.hosts.unknown && figure("Unknown", whole(fleet.hosts.unknown), "since the server started"),
       figure(
         "Offline",
         whole(offline),
@@ -82,7 +78,16 @@ export function fleetPage({ body, query, signal }) {
   );
   const filters = [
     list.search("Search hosts"),
-    list.choice("state", ["working", "waiting", "resting", "offline", "disabled", "quarantined", "left"]),
+    list.choice("state", [
+      "working",
+      "waiting",
+      "resting",
+      "unknown",
+      "offline",
+      "disabled",
+      "quarantined",
+      "left",
+    ]),
   ];
   body.append(
     heading("Fleet", h("a", { class: "button primary", href: add }, "Add a PC")),

@@ -1,41 +1,16 @@
 // The buttons on a job's page.
 
-import { address, call } from "../lib/api.js";
+import { address, call, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { go } from "../lib/session.js";
+import { date } from "../lib/format.js";
+import { KINDS } from "../lib/kinds.js";
 import { button } from "../parts/bits.js";
-import { ask, confirm, field, submitButton } from "../parts/forms.js";
+import { editDialog } from "../parts/edit-form.js";
+import { confirm } from "../parts/forms.js";
+import { PRIORITY } from "../parts/job-options.js";
 import { framesOf } from "../parts/player.js";
-import { deadlineField, deadlineOf } from "../parts/power.js";
-import { isDraftOf } from "./kernel-form.js";
-
-/** @param {JobStatus} job */
-function runAgain({ id, spec }) {
-  const fields = [
-    "size" in spec && field("Size", "size", { value: spec.size, required: true }),
-    "samples" in spec &&
-      field(
-        "Samples",
-        "samples",
-        { value: spec.samples, type: "number", min: 1, required: true },
-        "Four times as many halve the noise.",
-      ),
-    "steps" in spec && field("Steps", "steps", { value: spec.steps, type: "number", min: 1, required: true }),
-    "iterations" in spec &&
-      field("Iterations", "iterations", { value: spec.iterations, type: "number", min: 1, required: true }),
-  ];
-  ask(
-    "Run again",
-    [h("p", {}, "This makes a new job with the same files."), fields],
-    submitButton("Run"),
-    async (values) => {
-      const body = Object.fromEntries(
-        Object.entries(values).map(([key, value]) => [key, key === "size" ? value : Number(value)]),
-      );
-      go(`jobs/${(await call("POST", `jobs/${id}/rerun`, { body })).id}`);
-    },
-  );
-}
+import { DEADLINE } from "../parts/power.js";
+import { backToJobs } from "./jobs.js";
 
 /**
  * @param {JobStatus} job
@@ -45,27 +20,24 @@ export function actions(job, show) {
   const { id, state, formats, spec, ended_ms } = job;
   /** @param {string} action */
   const act = (action) => call("POST", `jobs/${id}/${action}`).then(show);
+  const kind = KINDS.get(spec.kind);
+  const again = kind && h("a", { class: "button", href: `#/new/${spec.kind}?from=${id}` }, "Run again");
   if (!ended_ms) {
-    const priority = () =>
-      ask(
-        "Priority",
-        field(
-          "Priority",
-          "priority",
-          { type: "number", min: -100, max: 100, required: true, value: spec.priority },
-          "From -100 to 100. Of one owner's jobs, higher goes first.",
-        ),
-        submitButton("Set"),
-        (values) => call("PATCH", `jobs/${id}`, { body: { priority: Number(values.priority) } }).then(show),
-      );
-    const deadline = () =>
-      ask(
-        "Deadline",
-        [h("p", {}, "A length of time counts from now."), deadlineField()],
-        submitButton("Set"),
-        (values) =>
-          call("PATCH", `jobs/${id}`, { body: { deadline: deadlineOf(values.deadline) } }).then(show),
-      );
+    /** @type {(option: FormOption, remark?: string) => () => Promise<void>} */
+    const change = (option, remark) => () =>
+      editDialog(option.label, "Set", {
+        name: `${job.uid} ${option.key}`,
+        remark,
+        options: [option],
+        load: async () => (await get(`jobs/${id}`)).spec,
+        save: (body) => call("PATCH", `jobs/${id}`, { body }).then(show),
+      });
+    const dueNow = job.due
+      ? `It is due on ${date(job.due.at_ms)}. Empty the field to remove that.`
+      : undefined;
+    const loss = framesOf(spec)
+      ? "The frames that have ended can still be downloaded."
+      : "It gives no result.";
     const accept = () =>
       confirm(
         "Accept it unchecked?",
@@ -86,16 +58,15 @@ export function actions(job, show) {
       state === "paused"
         ? button("Resume", () => act("resume"), { class: "primary" })
         : button("Pause", () => act("pause")),
-      button("Priority", priority),
-      !("steps" in spec || "roots" in spec) && button("Deadline", deadline),
+      button("Priority", change({ ...PRIORITY, required: true })),
+      !kind?.isChained && button("Deadline", change(DEADLINE, dueNow)),
+      again,
       button("Cancel", () =>
-        confirm("Cancel this job?", "It stops for good, and gives no result.", "Cancel the job", () =>
-          act("cancel"),
-        ),
+        confirm("Cancel this job?", `It stops for good. ${loss}`, "Cancel the job", () => act("cancel")),
       ),
     ];
   }
-  const remove = () => call("DELETE", `jobs/${id}`).then(() => go("jobs", true));
+  const remove = () => call("DELETE", `jobs/${id}`).then(backToJobs);
   return [
     state === "done" &&
       formats.map((format, at) =>
@@ -109,8 +80,7 @@ export function actions(job, show) {
           `${at ? "" : "Download "}${format.toUpperCase()}${framesOf(spec) ? " zip" : ""}`,
         ),
       ),
-    isDraftOf(id) && h("a", { class: "button", href: "#/new/kernel" }, "Edit the kernel"),
-    button("Run again", () => runAgain(job)),
+    again,
     button("Delete", () =>
       confirm("Delete this job?", "Its result and its files go for good.", "Delete", remove),
     ),

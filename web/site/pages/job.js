@@ -1,66 +1,61 @@
 // The page of one job.
 
-import { get } from "../lib/api.js";
+import { get, Problem } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
 import { poll } from "../lib/live.js";
 import { may } from "../lib/session.js";
-import { badge, bar, card, empty, figure, table } from "../parts/bits.js";
+import { badge, bar, card, empty, figure, prose, reasonText, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 import { dueFigure, energyFigures } from "../parts/power.js";
 import { resultPanel } from "../parts/result-panel.js";
 import { timelineChart } from "../parts/timeline.js";
 import { actions } from "./job-actions.js";
+import { inputsCard } from "./job-inputs.js";
 
 const VERIFY = {
   none: "Its results are not checked.",
   spot: "A secret sample of each volunteer's blocks is computed again, and a light one of trusted hosts'.",
   quorum: "Every block is computed by two hosts, and a third breaks a tie.",
 };
+/** A job that has ended can still be deleted, or flagged. */
+const ENDED_PAUSE_MS = 3000;
+/** Over a shorter ideal than this, a percentage would only show the time of a few calls. */
+const LEAST_IDEAL_SECONDS = 10;
 const TRUSTED_ONLY = "Its blocks build on each other and cannot be checked, so only trusted hosts run it.";
 
 /** @param {JobStatus} job */
-function notices({ state, error, waiting, trouble, warnings, progress, spec, due, ended_ms }) {
+function notices({ error, reasons, trouble, warnings, progress, due, ended_ms }) {
   /** @type {(kind: string, title: string, ...more: Child[]) => Child} */
   const notice = (kind, title, ...more) =>
     h("div", { class: `notice ${kind}` }, h("strong", {}, title), more);
   /** @param {string} text */
   const log = (text) => (text.includes("\n") ? h("samp", {}, text) : h("p", {}, sentence(text)));
-  const isAboutFleet = state !== "paused" && progress < 1;
-  const advice = "source" in spec &&
-    waiting?.startsWith("no connected device") &&
-    !waiting.includes("trust") && [
-      " A PC runs owners' kernels only if its agent was given ",
-      h("code", {}, "--allow-custom"),
-      ", and it has OpenCL.",
-    ];
+  const isAboutFleet = reasons.some(({ cause, count }) => count > 0 || cause === "no_hosts");
   return [
     error && notice("bad", "It has failed", log(error)),
-    waiting &&
+    reasons.length > 0 &&
       notice(
         "",
         progress < 1 ? "Why it is not running" : "Nearly there",
         h(
-          "p",
-          {},
-          sentence(waiting),
-          advice,
-          isAboutFleet && [
-            " ",
+          "ul",
+          { class: "reasons" },
+          reasons.map((reason) => h("li", {}, reasonText(reason))),
+        ),
+        isAboutFleet &&
+          h(
+            "p",
+            {},
             h("a", { href: "#/fleet" }, "See the fleet"),
             " or ",
             h("a", { href: may("admin") ? "#/start" : "#/join" }, "add a PC"),
             ".",
-          ],
-        ),
+          ),
       ),
     due?.prospect === "late" &&
       !ended_ms &&
-      notice(
-        "warn",
-        "The deadline cannot be met",
-        h("p", {}, "The PCs that there are will not finish it in time, so it runs flat out."),
-      ),
+      notice("warn", "The deadline", h("p", {}, sentence(due.outlook))),
     trouble &&
       notice(
         "warn",
@@ -74,7 +69,7 @@ function notices({ state, error, waiting, trouble, warnings, progress, spec, due
         h(
           "ul",
           {},
-          warnings.map((warning) => h("li", {}, sentence(warning))),
+          warnings.map((warning) => h("li", {}, prose(sentence(warning)))),
         ),
       ),
   ];
@@ -82,7 +77,6 @@ function notices({ state, error, waiting, trouble, warnings, progress, spec, due
 
 /** @param {JobStatus} job */
 function figures({ state, progress, blocks, seconds_left, devices, finish, submitted_ms, ended_ms, due }) {
-  const over = !due && finish && finish.ideal_seconds > 0 && finish.seconds / finish.ideal_seconds - 1;
   return [
     h(
       "p",
@@ -104,15 +98,18 @@ function figures({ state, progress, blocks, seconds_left, devices, finish, submi
             figure("Time left", seconds_left === null ? "–" : duration(seconds_left)),
             figure("Devices", whole(devices)),
           ],
-      finish &&
-        typeof over === "number" &&
-        figure(
-          "Over the ideal",
-          `${(over * 100).toFixed(1)} %`,
-          `which was ${duration(finish.ideal_seconds)}`,
-        ),
+      finish && !due && overIdeal(finish),
     ),
+    due && h("dl", { class: "figures" }, dueFigure(due)),
   ];
+}
+
+/** @param {Finish} finish */
+function overIdeal({ seconds, ideal_seconds }) {
+  const over = Math.max(0, seconds - ideal_seconds);
+  const amount =
+    ideal_seconds < LEAST_IDEAL_SECONDS ? duration(over) : `${((100 * over) / ideal_seconds).toFixed(1)} %`;
+  return figure("Over the ideal", amount, `which was ${duration(ideal_seconds)}`);
 }
 
 /** @param {Traffic} traffic */
@@ -135,7 +132,7 @@ function whatWasRead({ file, type, shape, columns, remarks }) {
 /** @param {JobStatus} job */
 function details({ spec, hosts, arrays, submitted_ms, expires_ms }) {
   const asked = Object.entries({ ...spec, hosts }).map(([key, value]) => [
-    key.replace("_", " "),
+    key.replaceAll("_", " "),
     typeof value === "object" ? JSON.stringify(value) : value,
   ]);
   const rows = [
@@ -187,6 +184,7 @@ function buildPage({ body, signal }, job) {
   const energy = h("dl", { class: "figures" });
   const shouldContinue = () => !job.ended_ms;
   const result = resultPanel(signal, () => job);
+  const inputs = inputsCard(signal, () => job);
   const lanes = paged(
     signal,
     { path: `jobs/${job.id}/timeline`, limit: 24, pauseMs: 700, shouldContinue },
@@ -210,6 +208,7 @@ function buildPage({ body, signal }, job) {
       h("div", { class: "stack" }, side, card("What was asked", null, facts)),
     ),
     card("Timeline", h("small", { class: "pointed" }), lanes.element),
+    inputs.element,
     card("Energy", null, energy),
     card("Traffic", null, traffic),
     card("Checking", null, checking, hosts.element),
@@ -231,13 +230,17 @@ function buildPage({ body, signal }, job) {
     update(
       energy,
       energyFigures(job.energy, "Drawn"),
-      job.oead !== null && figure("OEAD", job.oead.toFixed(2), "the least possible, over that"),
-      job.due && dueFigure(job.due),
+      job.oead !== null &&
+        figure(
+          "Efficiency",
+          percent(job.oead),
+          "of this energy would have been enough, on these devices at best (OEAD)",
+        ),
     );
     update(facts, details(job));
     const isChained = ("steps" in job.spec || "roots" in job.spec) && job.spec.verify !== "none";
     update(checking, job.checking?.summary ?? (isChained ? TRUSTED_ONLY : VERIFY[job.spec.verify]));
-    if (hasJustEnded) for (const part of [result, lanes, hosts]) part.refresh();
+    if (hasJustEnded) for (const part of [result, lanes, hosts, inputs]) part.refresh();
   };
   return show;
 }
@@ -252,9 +255,11 @@ export function jobPage(visit) {
     const job = await get(`jobs/${encodeURIComponent(argument)}?wait=${show ? 0.4 : 0}`, signal);
     show ??= buildPage(visit, job);
     show(job);
-    return !job.ended_ms;
+    return job.ended_ms ? ENDED_PAUSE_MS : true;
   };
-  poll(signal, 100, refresh, (error) =>
-    body.replaceChildren(empty(sentence(error.message), h("a", { href: "#/jobs" }, "See all jobs"), "h1")),
-  );
+  poll(signal, 100, refresh, (error) => {
+    const isDeleted = show && error instanceof Problem && error.status === 404;
+    const title = isDeleted ? `Job ${argument} has been deleted` : sentence(error.message);
+    body.replaceChildren(empty(title, h("a", { href: "#/jobs" }, "See all jobs"), "h1"));
+  });
 }

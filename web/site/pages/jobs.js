@@ -3,24 +3,18 @@
 import { address } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, duration, percent, sentence } from "../lib/format.js";
+import { KINDS } from "../lib/kinds.js";
 import { go, may } from "../lib/session.js";
 import { submitSample } from "../lib/submit.js";
 import { badge, bar, button, empty, heading, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 
-/**
- * The kinds that the list can be filtered by, each with what stands in place of a picture.
- * @type {Record<string, string>}
- */
-const SYMBOLS = {
-  render: "3D",
-  kernel: "{ }",
-  stepped: "t+1",
-  spawning: "1→n",
-  matmul: "A·B",
-  mandelbrot: "z²",
-  heat: "∇²",
-};
+/** The list as it was last shown, with its filters and its page. */
+let lastList = "jobs";
+
+export function backToJobs() {
+  go(lastList, true);
+}
 
 /** @param {JobStatus} job */
 function standing({ state, progress, seconds_left, waiting, error, flagged, submitted_ms, ended_ms }) {
@@ -45,7 +39,7 @@ function row(job) {
   const thumb =
     state === "done" && formats.includes("png")
       ? h("img", { class: "thumb", alt: "", loading: "lazy", src: address(`jobs/${id}/preview?small=true`) })
-      : h("span", { class: "thumb", "aria-hidden": "true" }, SYMBOLS[spec.kind] ?? spec.kind[0]);
+      : h("span", { class: "thumb", "aria-hidden": "true" }, KINDS.get(spec.kind)?.symbol ?? spec.kind[0]);
   const about = [
     `#${id}`,
     spec.kind,
@@ -87,15 +81,17 @@ export function jobsPage({ body, query, signal }) {
   const list = paged(
     signal,
     { path: "jobs", limit: 25, pauseMs: 1500, query },
-    (/** @type {Page_JobStatus} */ { items }) =>
-      items.length ? table(["Job", "State", "Progress", "Submitted"], items.map(row)) : none(),
+    (/** @type {Page_JobStatus} */ { items }) => {
+      lastList = location.hash.slice(2);
+      return items.length ? table(["Job", "State", "Progress", "Submitted"], items.map(row)) : none();
+    },
   );
   const filters = h(
     "div",
     { class: "row filters" },
     list.search("Search jobs"),
     list.choice("state", ["queued", "running", "paused", "done", "failed", "cancelled"]),
-    list.choice("kind", Object.keys(SYMBOLS)),
+    list.choice("kind", [...KINDS.keys()]),
   );
   body.append(
     heading("Jobs", h("a", { class: "button primary", href: "#/new" }, "New job")),

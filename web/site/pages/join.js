@@ -1,27 +1,17 @@
 // For volunteers: what the grid computes, how to lend a PC, and what that has earned.
 
-import { call, Problem } from "../lib/api.js";
+import { call } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, credit, whole } from "../lib/format.js";
+import { KINDS } from "../lib/kinds.js";
 import { poll, showError } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { button, card, empty, heading, table } from "../parts/bits.js";
 import { hostTable } from "../parts/hosts.js";
-import { joinSteps, newLink } from "../parts/join-steps.js";
+import { joinSteps, newLink, tokenOf, watchLink } from "../parts/join-steps.js";
+import { paged } from "../parts/paged.js";
 import { energyCell } from "../parts/power.js";
 
-/** @type {Record<string, string>} */
-const KINDS = {
-  render: "path-traced picture",
-  kernel: "custom kernel",
-  matmul: "matrix product",
-  mandelbrot: "fractal",
-  stepped: "simulation",
-  spawning: "growing loop",
-  heat: "heat simulation",
-  sleep: "replay",
-};
-const HOSTS_SHOWN = 20;
 const PROMISES = [
   "It works only while the PC is idle, and steps aside the moment that you are back.",
   "It stays off on battery, and keeps to the hours and limits that you set.",
@@ -55,11 +45,21 @@ function leaderboard({ leaders, name }) {
 /** @type {Page} */
 export function joinPage({ body, argument, signal }) {
   // The argument goes into a shell command, so accept only the characters of a token.
-  const token = /^[A-Za-z0-9]+$/.test(argument) ? argument : undefined;
+  if (/^[A-Za-z0-9]+$/.test(argument)) sessionStorage.joinToken = argument;
+  // A volunteer with only a link keeps it while they look at other pages.
+  /** @type {string | undefined} */
+  const token =
+    argument === sessionStorage.joinToken || !session.account ? sessionStorage.joinToken : undefined;
   const kinds = h("p", { class: "faint" });
   const steps = h("div", { class: "stack" });
   const own = h("div", { class: "stack" });
-  const makeLink = async () => steps.replaceChildren(joinSteps(await newLink(false)));
+  /** @param {string} why */
+  const onRevoked = (why) => steps.replaceChildren(empty(why, "Ask the grid's admin for another."));
+  const makeLink = async () => {
+    const link = await newLink(false);
+    steps.replaceChildren(joinSteps(link));
+    watchLink(signal, tokenOf(link), onRevoked);
+  };
   if (token) steps.append(joinSteps(linkOf(token)));
   else if (session.account)
     steps.append(
@@ -112,9 +112,33 @@ export function joinPage({ body, argument, signal }) {
   );
   if (!token && !session.account) return;
 
+  const linkLife = new AbortController();
+  const whileValid = AbortSignal.any([signal, linkLife.signal]);
+  if (token)
+    watchLink(signal, token, (why) => {
+      linkLife.abort();
+      sessionStorage.removeItem("joinToken");
+      own.remove();
+      onRevoked(why);
+    });
+  // With a link, `watchLink` says what is wrong.
+  const onError = token ? () => {} : showError;
+  const hosts = paged(
+    whileValid,
+    { path: "lending/hosts", limit: 20, pauseMs: 4000, token, onError },
+    (/** @type {Page_HostStatus} */ { items }) =>
+      items.length
+        ? hostTable(items)
+        : empty("None has joined yet", "It appears here a moment after you run the command."),
+  );
+  const totals = h("div", { class: "heading" });
+  const board = h("div");
+  const pcs = h("section", { class: "card", hidden: true }, totals, hosts.element);
+  own.append(pcs, board);
+
   /** @param {Lending} lending */
   const show = (lending) => {
-    const { name, listed, hosts } = lending;
+    const { name, listed } = lending;
     const toggle = () =>
       call("PATCH", "lending", {
         token: session.account?.name === name ? undefined : token,
@@ -123,23 +147,21 @@ export function joinPage({ body, argument, signal }) {
     update(
       kinds,
       lending.kinds.length > 0 &&
-        `Its latest jobs: ${lending.kinds.map(({ kind, jobs }) => count(jobs, KINDS[kind] ?? `${kind} job`)).join(", ")}.`,
+        `Its latest jobs: ${lending.kinds.map(({ kind, jobs }) => count(jobs, KINDS.get(kind)?.noun ?? `${kind} job`)).join(", ")}.`,
+    );
+    pcs.hidden = false;
+    update(
+      totals,
+      h("h2", {}, `${name}'s PCs`),
+      h(
+        "div",
+        { class: "row" },
+        h("strong", {}, `${credit(lending.credit)} credit`),
+        lending.energy.kwh > 0 && h("div", {}, energyCell(lending.energy)),
+      ),
     );
     update(
-      own,
-      card(
-        `${name}'s PCs`,
-        [
-          h("strong", {}, `${credit(lending.credit)} credit`),
-          lending.energy.kwh > 0 && h("div", {}, energyCell(lending.energy)),
-        ],
-        hosts.length
-          ? [
-              hostTable(hosts.slice(0, HOSTS_SHOWN)),
-              hosts.length > HOSTS_SHOWN && h("p", {}, h("a", { href: "#/fleet" }, "See all of them")),
-            ]
-          : empty("None has joined yet", "It appears here a moment after you run the command."),
-      ),
+      board,
       card(
         "Leaderboard",
         button(listed ? "Leave me out" : "List me", toggle),
@@ -153,17 +175,6 @@ export function joinPage({ body, argument, signal }) {
       ),
     );
   };
-  const refresh = async () => {
-    // Drop the 401 status, so that an invalid link is not mistaken for an expired session.
-    const rethrow = (/** @type {Error} */ error) =>
-      Promise.reject(token && error instanceof Problem && error.status === 401 ? new Error("link") : error);
-    show(await call("GET", "lending", { token, signal }).catch(rethrow));
-  };
-  poll(signal, 4000, refresh, (error) =>
-    error instanceof Problem
-      ? showError(error)
-      : steps.replaceChildren(
-          empty("This link has been revoked, or cut short", "Ask the grid's admin for another."),
-        ),
-  );
+  const refresh = async () => show(await call("GET", "lending", { token, signal: whileValid }));
+  poll(whileValid, 4000, refresh, onError);
 }

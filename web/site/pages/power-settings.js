@@ -5,44 +5,50 @@ import { h, update } from "../lib/dom.js";
 import { watts } from "../lib/format.js";
 import { poll, toast } from "../lib/live.js";
 import { button, card, empty, table } from "../parts/bits.js";
-import { ask, changes, FieldError, field, form, submitButton } from "../parts/forms.js";
+import { createDialog, editForm } from "../parts/edit-form.js";
+import { FieldError } from "../parts/forms.js";
+import { choice, decimal, text } from "../parts/options.js";
 
-const AMOUNT = { type: "number", min: 0, max: 1e12, step: "any" };
-
-/**
- * Fetches the latest settings, applies a change and saves them, so that another admin's change is kept.
- * @typedef {(change: (settings: PowerSettings) => void) => Promise<void>} Change
- */
+const REFRESH_MS = 5000;
 
 /**
- * Sets one cap, or removes it if `amount` is null. An empty `site` means the whole grid. An empty `when`
- * means the default, which applies outside all listed hours.
- * @param {PowerSettings} settings
- * @param {string} site
- * @param {string} when
+ * Sets one cap, or removes it if `amount` is null. It fails if somebody else has changed the caps of that site,
+ * or of the grid, since `seen` was read.
+ * @param {PowerSettings} seen
+ * @param {string} site Empty for the whole grid.
+ * @param {string} when Empty for the default, which applies outside all listed hours.
  * @param {number | null} amount
  */
-function setCap(settings, site, when, amount) {
-  const sites = new Map(Object.entries(settings.sites));
-  const cap = site ? (sites.get(site) ?? { watts: null, hours: [] }) : settings.cap;
-  cap.hours = cap.hours.filter((timed) => timed.when !== when);
-  if (!when) cap.watts = amount;
-  else if (amount !== null) cap.hours.push({ when, watts: amount });
-  if (site) sites.set(site, cap);
-  settings.sites = Object.fromEntries([...sites].filter(([, own]) => own.watts !== null || own.hours.length));
+async function setCap(seen, site, when, amount) {
+  const old = site ? new Map(Object.entries(seen.sites)).get(site) : seen.cap;
+  const hours = old?.hours.filter((timed) => timed.when !== when) ?? [];
+  if (when && amount !== null) hours.push({ when, watts: amount });
+  /** @param {Cap | null} cap */
+  const keys = (cap) => (site ? { sites: { [site]: cap } } : { cap });
+  const cap = { watts: when ? (old?.watts ?? null) : amount, hours };
+  await call("PATCH", "power/settings", { body: { ...keys(cap), expect: keys(old ?? null) } }).catch(
+    (error) => {
+      const [, key, problem] = error.message.match(/\.(hours|watts): (.*)$/s) ?? [];
+      if (key) throw new FieldError(key, problem);
+      throw error.message.includes("somebody else")
+        ? new Error("somebody else has changed these caps meanwhile; look at them, and try again")
+        : error;
+    },
+  );
+  toast("Saved.");
 }
 
 /**
  * @param {PowerSettings} settings
- * @param {Change} change
+ * @param {() => void} refresh
  */
-function capTable(settings, change) {
+function capTable(settings, refresh) {
   /** @type {[string, Cap][]} */
   const levels = [["", settings.cap], ...Object.entries(settings.sites)];
   const rows = levels.flatMap(([site, cap]) =>
     [...cap.hours, ...(cap.watts === null ? [] : [{ when: "", watts: cap.watts }])].map((each) => {
       const cells = [site || "The whole grid", each.when || (cap.hours.length ? "Otherwise" : "Always")];
-      const lift = button("Lift", () => change((latest) => setCap(latest, site, each.when, null)), {
+      const lift = button("Lift", () => setCap(settings, site, each.when, null).finally(refresh), {
         class: "plain",
         "aria-label": `Lift the cap: ${cells.join(", ")}`,
       });
@@ -54,70 +60,51 @@ function capTable(settings, change) {
     : empty("No caps", "Jobs without a deadline use every PC that is free.");
 }
 
-/** @param {Change} change */
-function askForCap(change) {
-  const fields = [
-    field("Watts", "watts", { ...AMOUNT, required: true }, "Beyond what the PCs would draw anyway."),
-    field("Site", "site", { maxlength: 100, placeholder: "The whole grid" }, "As its join link names it."),
-    field(
-      "Hours",
-      "hours",
-      { maxlength: 100, placeholder: "Always" },
-      "Such as mon-fri 08:00-18:00, by the server's clock.",
-    ),
+/** @param {() => void} refresh */
+async function askForCap(refresh) {
+  /** @type {[PowerSettings, PowerStatus]} */
+  let [seen, { sites }] = await Promise.all([get("power/settings"), get("power")]);
+  const options = [
+    decimal("watts", "Watts", { required: true, hint: "Beyond what the PCs would draw anyway." }),
+    choice("site", "For", [["", "The whole grid"], ...Object.keys(sites)], {
+      hint: "A PC gets its site from its join link, or on the Fleet page.",
+    }),
+    text("hours", "Hours", {
+      placeholder: "Always",
+      hint: "Such as mon-fri 08:00-18:00, by the server's clock.",
+    }),
   ];
-  ask("Set a cap", fields, submitButton("Set"), async ({ watts: amount, site, hours }) => {
+  createDialog("Set a cap", "Set", options, async ({ watts: amount, site = "", hours = "" }) => {
     try {
-      await change((latest) => setCap(latest, site.trim().toLowerCase(), hours.trim(), Number(amount)));
-    } catch (error) {
-      const [, problem] = /** @type {Error} */ (error).message.split(".hours: ");
-      throw problem ? new FieldError("hours", problem) : error;
+      await setCap(seen, `${site}`, `${hours}`, Number(amount));
+    } finally {
+      refresh();
+      seen = await get("power/settings");
     }
   });
-}
-
-/**
- * @param {PowerSettings} settings
- * @param {Change} change
- */
-function ratesForm({ price, currency, co2 }, change) {
-  const number = (/** @type {string} */ text) => (text ? Number(text) : null);
-  /** @type {object} */
-  let saved = { price, currency, co2 };
-  return form(
-    async (values) => {
-      const wanted = { price: number(values.price), co2: number(values.co2), currency: values.currency };
-      await change((latest) => Object.assign(latest, changes(wanted, saved)));
-      saved = wanted;
-    },
-    field("The price of a kWh", "price", { ...AMOUNT, value: price }),
-    field("Currency", "currency", { maxlength: 10, value: currency }),
-    field("Grams of CO₂ for a kWh", "co2", { ...AMOUNT, value: co2 }, "The rates apply to past energy too."),
-    submitButton("Save"),
-  );
 }
 
 /** @param {AbortSignal} signal */
 export function powerSettings(signal) {
   const caps = h("div");
-  const rates = h("div", { class: "narrow" });
-  /** @type {Change} */
-  const change = async (edit) => {
-    const body = await get("power/settings");
-    edit(body);
-    update(caps, capTable(await call("PUT", "power/settings", { body }), change));
-    toast("Saved.");
-  };
-  poll(signal, 0, async () => {
-    const settings = await get("power/settings", signal);
-    update(caps, capTable(settings, change));
-    if (!rates.firstChild) rates.append(ratesForm(settings, change));
-    return false;
+  /** @type {() => void} */
+  const refresh = poll(signal, REFRESH_MS, async () =>
+    update(caps, capTable(await get("power/settings", signal), refresh)),
+  );
+  const rates = editForm(signal, {
+    name: "rates",
+    options: [
+      decimal("price", "The price of a kWh"),
+      text("currency", "Currency", { empty: "" }),
+      decimal("co2", "Grams of CO₂ for a kWh", { hint: "The rates apply to past energy too." }),
+    ],
+    load: () => get("power/settings"),
+    save: (body) => call("PATCH", "power/settings", { body }),
   });
   return [
     card(
       "Caps",
-      button("Set a cap", () => askForCap(change)),
+      button("Set a cap", () => askForCap(refresh)),
       caps,
     ),
     card("Rates", null, rates),

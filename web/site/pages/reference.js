@@ -3,19 +3,14 @@
 import { address, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { poll } from "../lib/live.js";
-import { session } from "../lib/session.js";
-import { card, copyable, heading } from "../parts/bits.js";
+import { card, copyable, heading, prose } from "../parts/bits.js";
+import { curlExample, SAMPLE_JOB } from "./reference-examples.js";
 
 const NEEDS = {
   api_token: "an API token",
   join_token: "a join link's token",
   host_secret: "a host's secret",
 };
-
-/** Renders text, with the parts between backticks as code. */
-function prose(text = "") {
-  return text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
-}
 
 /**
  * A `<details>` element whose body is built when it is first opened, since schemas nest deeply.
@@ -50,7 +45,8 @@ class Reference {
     if (!parts.length) return schema;
     const properties = Object.assign({}, ...parts.map((part) => part.properties));
     const required = parts.flatMap((part) => part.required ?? []);
-    return { description: schema.description, type: "object", properties, required };
+    const oneOf = parts.find((part) => part.oneOf)?.oneOf;
+    return { description: schema.description, type: "object", properties, required, oneOf };
   }
 
   /**
@@ -73,7 +69,8 @@ class Reference {
    */
   entry(name, given, remark) {
     const schema = this.resolve(given);
-    const inner = this.resolve(schema.items ?? schema);
+    const values = typeof schema.additionalProperties === "object" ? schema.additionalProperties : undefined;
+    const inner = this.resolve(schema.items ?? values ?? schema);
     const facts = [
       this.typeOf(given),
       remark,
@@ -96,20 +93,24 @@ class Reference {
    */
   fields(given) {
     const { oneOf, properties, required = [] } = this.resolve(given);
-    if (oneOf)
-      return oneOf.map((choice) =>
-        lazyDetails(prose(this.resolve(choice).description), () => this.fields(choice)),
-      );
-    return (
-      properties &&
-      h(
-        "ul",
-        { class: "entries" },
-        Object.entries(properties).map(([name, schema]) =>
-          this.entry(name, schema, required.includes(name) && "required"),
+    const entries = Object.entries(properties ?? {});
+    return [
+      oneOf?.map((choice) => {
+        const { description, properties } = this.resolve(choice);
+        const kind = properties?.kind?.enum?.[0];
+        const title = [
+          kind && [h("code", {}, `kind = "${kind}"`), " "],
+          prose(description ?? this.typeOf(choice)),
+        ];
+        return lazyDetails(title, () => this.fields(choice));
+      }),
+      entries.length > 0 &&
+        h(
+          "ul",
+          { class: "entries" },
+          entries.map(([name, schema]) => this.entry(name, schema, required.includes(name) && "required")),
         ),
-      )
-    );
+    ];
   }
 
   /**
@@ -117,7 +118,8 @@ class Reference {
    * @param {string} path
    * @param {Operation} operation
    */
-  operation(method, path, { summary, description, security, parameters = [], requestBody, responses }) {
+  operation(method, path, operation) {
+    const { summary, description, security, parameters = [], requestBody, responses } = operation;
     const needs = security
       .flatMap(Object.entries)
       .map(
@@ -125,12 +127,7 @@ class Reference {
           NEEDS[/** @type {keyof typeof NEEDS} */ (scheme)] + (role ? ` of an ${role}` : ""),
       );
     const [type, content] = Object.entries(requestBody?.content ?? {})[0] ?? [];
-    const sends =
-      {
-        "application/json": " --json @body.json",
-        "multipart/form-data": " -F spec=@job.toml -F file=@scene.glb",
-      }[type] ?? (type ? " --data-binary @FILE" : "");
-    const example = `curl${method === "get" ? "" : ` -X ${method.toUpperCase()}`}${needs.length ? ' -H "Authorization: Bearer $TOKEN"' : ""}${sends} "${session.grid.address.split("#")[0]}${path}"`;
+    const example = curlExample(method, path, operation, (schema) => this.resolve(schema));
     const title = [
       h("span", { class: `method ${method}` }, method.toUpperCase()),
       h("code", {}, path),
@@ -139,6 +136,10 @@ class Reference {
     const element = lazyDetails(title, () => [
       h("p", {}, prose(description), ` It needs ${needs.join(", or ") || "no token"}.`),
       copyable(example, "the example"),
+      type === "multipart/form-data" && [
+        h("p", {}, prose("With this as `job.toml`:")),
+        copyable(SAMPLE_JOB, "the job file"),
+      ],
       parameters.length > 0 && [
         h("h3", {}, "Parameters"),
         h(
@@ -200,7 +201,9 @@ export function referencePage({ body, signal }) {
         "A script can do all that these pages can. It sends `Authorization: Bearer TOKEN`, with a token from ",
       ),
       h("a", { href: "#/account" }, "your account"),
-      prose(". Every error is `application/problem+json`, and its `detail` names the cause."),
+      prose(
+        ". Every error is `application/problem+json`, and its `detail` names the cause. The examples expect the token in `$TOKEN`, and use job 1 or host 1.",
+      ),
     ),
     sections,
   );

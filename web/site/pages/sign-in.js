@@ -1,10 +1,11 @@
 // Signing in, and making an account.
 
-import { get } from "../lib/api.js";
+import { call, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { toast, withRetries } from "../lib/live.js";
 import { go, may, rerender, session, signIn } from "../lib/session.js";
+import { empty } from "../parts/bits.js";
 import { FieldError, field, form, submitButton } from "../parts/forms.js";
 
 /** After signing in, shows the page that was requested, or else the home page. */
@@ -55,17 +56,23 @@ export function signInPage({ body, argument, signal }) {
 }
 
 /** @type {Page} */
-export function signUpPage({ body, argument }) {
+export async function signUpPage({ body, argument, signal }) {
+  const check = () => call("POST", "accounts/invitation", { body: { invitation: argument }, signal });
+  const refusal = argument && (await withRetries(check, signal).catch((error) => error));
+  if (refusal) {
+    const next = [
+      sentence(refusal.message),
+      " If you have made your account, ",
+      h("a", { href: "#/sign-in" }, "sign in"),
+      ".",
+    ];
+    return body.append(empty("This invitation is no longer valid", next, "h1"));
+  }
   const isOpen = argument || session.grid.open_signup;
   const fields = form(
     ({ name, password }) =>
       signIn({ sign_up: { name, password, invitation: argument || null } }).then(afterSignIn),
-    field(
-      "Name",
-      "name",
-      { required: true, maxlength: 100, autocomplete: "username" },
-      "Others on this grid can see it.",
-    ),
+    field("Name", "name", { required: true, autocomplete: "username" }, "Others on this grid can see it."),
     field(
       "Password",
       "password",

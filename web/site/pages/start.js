@@ -7,7 +7,7 @@ import { poll } from "../lib/live.js";
 import { go, session } from "../lib/session.js";
 import { submitSample } from "../lib/submit.js";
 import { badge, button, copyable, heading } from "../parts/bits.js";
-import { joinSteps, newLink } from "../parts/join-steps.js";
+import { joinSteps, newLink, tokenOf, watchLink } from "../parts/join-steps.js";
 import { passwordForm } from "./account.js";
 
 /**
@@ -24,6 +24,7 @@ export function startPage({ body, signal }) {
   const status = h("p", { role: "status" });
   const showCommands = async () => {
     const secret = await newLink(true);
+    watchLink(signal, tokenOf(secret), (why) => commands.replaceChildren(h("p", {}, `${why}.`), offer));
     const isLocal = /\/\/(127\.|localhost|\[::1\])/.test(secret);
     commands.replaceChildren(
       h("p", {}, "To have this PC work at once, until Ctrl-C:"),
@@ -33,7 +34,7 @@ export function startPage({ body, signal }) {
       h(
         "p",
         { class: "faint" },
-        "This link is trusted: results from its PCs go unchecked, so never give it to a volunteer. ",
+        "This link is trusted: its PCs get every job and are hardly checked, so never give it to a volunteer. ",
         isLocal && [
           "Only this PC can reach the server. For others, start it with ",
           h("code", {}, "--listen 0.0.0.0:7600"),
@@ -42,7 +43,8 @@ export function startPage({ body, signal }) {
       ),
     );
   };
-  commands.append(h("div", {}, button("Show the command", showCommands, { class: "primary" })));
+  const offer = h("div", {}, button("Show the command", showCommands, { class: "primary" }));
+  commands.append(offer);
   const sample = async () => go(`jobs/${(await submitSample(signal)).id}`);
 
   const hosts = step(
@@ -59,7 +61,13 @@ export function startPage({ body, signal }) {
     "Choose a password",
     h("p", {}, `To come back, and to sign in elsewhere as ${session.account?.name}.`),
   );
-  const hasPassword = () => password.classList.add("finished");
+  const hasPassword = () => {
+    password.classList.add("finished");
+    password.querySelector("form")?.remove();
+    password.append(
+      h("p", { role: "status" }, "Your password is set. You can change it on your account's page."),
+    );
+  };
   if (session.account?.has_password) hasPassword();
   else password.append(passwordForm(hasPassword));
   body.classList.add("slim");

@@ -1,6 +1,7 @@
 // Small components that several pages share.
 
 import { h } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
 import { showError, toast } from "../lib/live.js";
 
 /**
@@ -176,4 +177,41 @@ export function switcher(label, choices, chosen, choose) {
     button(choice, () => choose(choice), { "aria-pressed": `${choice === chosen}` }),
   );
   return h("div", { class: "switcher", role: "group", "aria-label": label }, buttons);
+}
+
+/** Renders text, with the parts between backticks as code. */
+export function prose(text = "") {
+  return text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+}
+
+/**
+ * One reason why a job or a host does not work, with its advice.
+ * @param {Reason} reason
+ */
+export function reasonText({ text, advice }) {
+  return prose(
+    [text, advice]
+      .map((part) => (part ? sentence(part) : ""))
+      .join(" ")
+      .trim(),
+  );
+}
+
+/**
+ * Drops the second click of a double click if the first has changed what is under the pointer. It would
+ * otherwise press Resume after Pause, or confirm a dialog that nobody has read.
+ */
+export function guardAgainstDoubleClicks() {
+  /** @type {{target?: Element | null, text?: string | null}} */
+  let first = {};
+  /** @param {MouseEvent} event */
+  const onClick = (event) => {
+    const target = event.target instanceof Element ? event.target.closest("a, button") : null;
+    if (event.detail < 2) first = { target, text: target?.textContent };
+    else if (target && (target !== first.target || target.textContent !== first.text)) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  };
+  addEventListener("click", onClick, { capture: true });
 }

@@ -6,9 +6,8 @@ import { showError } from "../lib/live.js";
 import { button } from "./bits.js";
 import { labelled } from "./forms.js";
 
-/** The server's limit. */
-const MAX_FILES = 4096;
-const LISTED = 8;
+/** Beyond this many files, the list offers to remove them all at once. */
+const FEW_FILES = 3;
 
 /**
  * @param {FileSystemEntry} entry
@@ -30,10 +29,11 @@ async function* filesIn(entry) {
 }
 
 /**
- * @param {Visit} visit
- * @param {{label: string, prompt: string, files: Map<string, File>, onChange: () => void}} zone
+ * @param {AbortSignal} signal
+ * @param {string} prompt
+ * @param {import("../lib/file-set.js").FileSet} files
  */
-export function dropZone({ signal }, { label, prompt, files, onChange }) {
+export function dropZone(signal, prompt, files) {
   const input = h("input", { type: "file", multiple: true, name: "files", class: "unseen" });
   const folder = h("input", { type: "file", webkitdirectory: true, hidden: true });
   const list = h("ul", { class: "files" });
@@ -49,53 +49,38 @@ export function dropZone({ signal }, { label, prompt, files, onChange }) {
     ),
     folder,
   );
-  const show = () => {
-    /** @param {string} [name] */
-    const remove = (name) => {
-      if (name) files.delete(name);
-      else files.clear();
-      show();
-      input.focus();
-    };
-    const rows = [...files].slice(0, LISTED).map(([name, file]) =>
-      h(
-        "li",
-        {},
-        h("span", {}, name),
-        h("small", {}, bytes(file.size)),
-        button("Remove", () => remove(name), { class: "plain", "aria-label": `Remove ${name}` }),
-      ),
+  const total = h("div", { class: "heading" });
+  /** @param {string[]} names */
+  const remove = (names) => {
+    files.remove(names);
+    input.focus();
+  };
+  /** @param {string} name */
+  const row = (name) => {
+    const file = files.files.get(name);
+    const size = file && bytes(file instanceof Blob ? file.size : file.bytes);
+    return h(
+      "li",
+      { "data-key": name },
+      h("span", {}, name),
+      size ? h("small", {}, size) : h("strong", {}, "Too large to keep through a reload: add it again"),
+      button("Remove", () => remove([name]), { class: "plain", "aria-label": `Remove ${name}` }),
     );
-    const more =
-      files.size > LISTED &&
-      h(
-        "li",
-        {},
-        h("span", {}, `and ${count(files.size - LISTED, "other")}`),
-        button("Remove all", () => remove(), { class: "plain" }),
-      );
-    update(list, rows, more);
-    onChange();
   };
+  const show = () => {
+    const names = [...files.lost, ...files.names()];
+    update(list, names.map(row));
+    update(
+      total,
+      names.length > FEW_FILES && [
+        h("small", {}, count(names.length, "file")),
+        button("Remove all", () => remove(names), { class: "plain" }),
+      ],
+    );
+  };
+  files.listeners.push(show);
   /** @param {Iterable<[string, File]> | AsyncIterable<[string, File]>} found */
-  const add = async (found) => {
-    try {
-      for await (const [path, file] of found) {
-        if (/(^|\/)\./.test(path)) continue;
-        if (files.size === MAX_FILES) throw new Error(`a job has at most ${count(MAX_FILES, "file")}`);
-        // Replace the characters that are special or forbidden in the path of an uploaded file.
-        const name = path.replace(/[\p{Cc}:\\"]/gu, "_");
-        // A file that is added again on its own has no folder. If just one file has its name, replace that.
-        const [sameName, other] = name.includes("/")
-          ? []
-          : [...files.keys()].filter((known) => `/${known}`.endsWith(`/${name}`));
-        files.set(sameName && !other ? sameName : name, file);
-      }
-    } catch (error) {
-      showError(/** @type {Error} */ (error));
-    }
-    show();
-  };
+  const add = (found) => files.add(found).catch(showError);
   for (const picker of [input, folder]) {
     picker.onchange = () => {
       add([...(picker.files ?? [])].map((file) => [file.webkitRelativePath || file.name, file]));
@@ -119,8 +104,8 @@ export function dropZone({ signal }, { label, prompt, files, onChange }) {
   for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"]))
     addEventListener(type, onDrag, { signal });
 
-  const element = labelled(label, input);
-  input.after(area, list);
-  queueMicrotask(show);
+  const element = labelled("Files", input);
+  input.after(area, list, total);
+  show();
   return element;
 }

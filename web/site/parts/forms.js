@@ -3,7 +3,7 @@
 import { h, update } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { isSignedOut, showError } from "../lib/live.js";
-import { button } from "./bits.js";
+import { button, prose } from "./bits.js";
 
 let fieldsMade = 0;
 
@@ -63,27 +63,38 @@ export function select(attributes, choices, chosen) {
 }
 
 /**
- * @param {string} label
- * @param {Attributes} attributes
+ * @param {HTMLFormElement} form
+ * @param {string} key
  */
-export function checkbox(label, attributes) {
-  return h("label", { class: "check" }, h("input", { type: "checkbox", ...attributes }), label);
+function labelOf(form, key) {
+  const control = form.elements.namedItem(key);
+  return control instanceof HTMLElement
+    ? control.closest(".field")?.querySelector("label")?.textContent?.split(":")[0]
+    : undefined;
 }
 
 /**
- * Finds the field that an error is about, and the text to show there. The server starts a message with the
- * invalid key. Otherwise a message that mentions "password" or "name" goes to that field.
+ * Finds the field that an error is about, and the text to show there. The server starts a message with the key
+ * that is wrong, such as `inputs[0].columns: `. Other keys in the text are replaced by their fields' labels.
  * @param {HTMLFormElement} form
  * @param {Error} error
  * @returns {[Element | RadioNodeList | null, string]}
  */
 function fieldForError(form, error) {
-  if (error instanceof FieldError) return [form.elements.namedItem(error.field), error.message];
-  const [, key = "", rest = ""] = error.message.match(/^(?:spec: )?([\w.]+): (.*)$/s) ?? [];
-  const named = form.elements.namedItem(key) ?? form.elements.namedItem(key.split(".")[0]);
-  if (named) return [named, rest];
-  const word = ["password", "name"].find((each) => error.message.includes(each)) ?? "";
-  return [form.elements.namedItem(word), error.message];
+  const message = error.message.replace(/^spec: /, "");
+  const [, path = "", rest = ""] = message.match(/^([\w.[\]]+): (.*)$/s) ?? [];
+  const key = [path, path.split(/[.[]/)[0]].find((each) => form.elements.namedItem(each));
+  const text = key && !(error instanceof FieldError) ? rest : message;
+  /** @type {(whole: string, quoted?: string) => string} */
+  const label = (whole, quoted) => {
+    const found = labelOf(form, quoted ?? whole);
+    return found ? `“${found}”` : whole;
+  };
+  const control = form.elements.namedItem(error instanceof FieldError ? error.field : (key ?? ""));
+  return [
+    control,
+    text.includes("\n") ? text : text.replace(/`([\w.]+)`|\b[a-z]+(?:_[a-z]+)+\b(?![.`])/g, label),
+  ];
 }
 
 /**
@@ -99,7 +110,7 @@ export function form(action, ...children) {
       control instanceof HTMLElement &&
       !control.closest("[hidden]") &&
       control.closest(".field")?.querySelector(".mistake");
-    update(place || general, text.includes("\n") ? h("samp", {}, text) : sentence(text));
+    update(place || general, text.includes("\n") ? h("samp", {}, text) : prose(sentence(text)));
     if (!place) return;
     control.setAttribute("aria-invalid", "true");
     control.closest("details")?.setAttribute("open", "");
@@ -136,14 +147,16 @@ export function submitButton(text, kind = "primary") {
 /**
  * @param {string} title
  * @param {(close: () => void) => Child} body
+ * @param {() => void} [onCancel] Called if the user closes it with Escape.
  */
-export function dialog(title, body) {
+export function dialog(title, body, onCancel) {
   const element = h(
     "dialog",
     { "aria-label": title },
     h("h2", {}, title),
     body(() => element.close()),
   );
+  element.oncancel = () => onCancel?.();
   element.onclose = () => element.remove();
   document.body.append(element);
   element.showModal();
@@ -155,16 +168,25 @@ export function dialog(title, body) {
  * @param {Child} body
  * @param {HTMLElement} confirm
  * @param {(values: Record<string, string>) => unknown} action
+ * @param {() => void} [onCancel] Called if the user closes it without the action.
  */
-export function ask(title, body, confirm, action) {
-  dialog(title, (close) => {
-    /** @param {Record<string, string>} values */
-    const act = async (values) => {
-      await action(values);
-      close();
-    };
-    return form(act, body, h("div", { class: "row end" }, button("Back", close), confirm));
-  });
+export function ask(title, body, confirm, action, onCancel) {
+  dialog(
+    title,
+    (close) => {
+      const back = () => {
+        onCancel?.();
+        close();
+      };
+      /** @param {Record<string, string>} values */
+      const act = async (values) => {
+        await action(values);
+        close();
+      };
+      return form(act, body, h("div", { class: "row end" }, button("Back", back), confirm));
+    },
+    onCancel,
+  );
 }
 
 /**
@@ -178,15 +200,20 @@ export function confirm(question, consequence, verb, action) {
 }
 
 /**
- * The entries that differ from the values that a form opened with. Sending only these preserves changes that
- * somebody else has made meanwhile.
- * @template {object} T
- * @param {T} wanted
- * @param {object} opened
- * @returns {Partial<T>}
+ * Asks a question, and resolves to whether the user has agreed.
+ * @param {string} question
+ * @param {string} consequence
+ * @param {string} verb
+ * @returns {Promise<boolean>}
  */
-export function changes(wanted, opened) {
-  const before = new Map(Object.entries(opened));
-  const differing = Object.entries(wanted).filter(([key, value]) => value !== (before.get(key) ?? null));
-  return /** @type {Partial<T>} */ (Object.fromEntries(differing));
+export function isConfirmed(question, consequence, verb) {
+  return new Promise((resolve) =>
+    ask(
+      question,
+      h("p", {}, consequence),
+      submitButton(verb, "danger"),
+      () => resolve(true),
+      () => resolve(false),
+    ),
+  );
 }

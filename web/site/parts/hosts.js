@@ -1,75 +1,72 @@
 // The table of hosts, with its buttons.
 
-import { call } from "../lib/api.js";
+import { call, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ago, count, credit, sentence, speed, watts } from "../lib/format.js";
+import { ago, count, credit, speed, watts, whole } from "../lib/format.js";
 import { may } from "../lib/session.js";
-import { badge, button, table } from "./bits.js";
-import { ask, confirm, field, labelled, select, submitButton } from "./forms.js";
+import { badge, button, reasonText, table } from "./bits.js";
+import { editDialog } from "./edit-form.js";
+import { confirm } from "./forms.js";
+import { choice, text } from "./options.js";
 import { energyCell } from "./power.js";
 
 /**
  * The choice of whether volunteers' PCs may be given a job.
  * @param {string} label
- * @param {Hosts} [chosen]
  */
-export function hostsField(label, chosen) {
+export function hostsOption(label) {
   /** @type {[string, string][]} */
   const choices = [
     ["trusted", "Trusted PCs only"],
     ["any", "Any PC, volunteers' too"],
   ];
-  return labelled(
-    label,
-    select({ name: "hosts" }, choices, chosen),
-    "A PC that runs a job can read its files.",
-  );
+  return choice("hosts", label, choices, { hint: "A PC that runs a job can read its files." });
 }
 
 /** @param {SentBlocks} sent */
 function sentSummary({ paid, pending, refused }) {
   return (
-    paid + pending + refused > 0 && `${count(paid, "block")} paid, ${pending} pending, ${refused} refused`
+    paid + pending + refused > 0 &&
+    `${count(paid, "block")} paid, ${whole(pending)} pending, ${whole(refused)} refused`
   );
 }
 
 /** @param {HostStatus} host */
-function stateCell({ state, why, seen_ms, devices }) {
+function stateCell({ state, reason, seen_ms, devices }) {
   const jobs = [...new Set(devices.flatMap(({ job }) => job ?? []))];
   const links = jobs.map((job) => [
     " ",
     may("admin") ? h("a", { href: `#/jobs/${job}` }, `job ${job}`) : `job ${job}`,
   ]);
-  const seen = state === "offline" && seen_ms && ` Last seen ${ago(seen_ms)}.`;
-  return [badge(state), h("small", {}, why ? [sentence(why), seen || ""] : jobs.length > 0 && ["On", links])];
+  const seen = ["offline", "unknown"].includes(state) && seen_ms && ` Last seen ${ago(seen_ms)}.`;
+  return [
+    badge(state),
+    h("small", {}, reason ? [reasonText(reason), seen || ""] : jobs.length > 0 && ["On", links]),
+  ];
 }
 
 /**
  * @param {HostStatus} host
  * @param {() => void} refresh
  */
-function actions({ id, name, state, strikes, site }, refresh) {
+function actions({ id, name, state, strikes, reason }, refresh) {
   if (state === "left") return null;
   /** @type {(text: string, action: () => unknown) => HTMLElement} */
   const act = (text, action) => button(text, action, { class: "plain", "aria-label": `${text} ${name}` });
   const disabled = state !== "disabled";
   const remove = () => call("DELETE", `hosts/${id}`).then(refresh);
   const move = () =>
-    ask(
-      `The site of ${name}`,
-      field(
-        "Site",
-        "site",
-        { maxlength: 100, value: site, placeholder: "None" },
-        "It counts towards that site's cap.",
-      ),
-      submitButton("Move"),
-      (values) => call("PATCH", `hosts/${id}`, { body: { site: values.site.trim() || null } }).then(refresh),
-    );
+    editDialog(`The site of ${name}`, "Move", {
+      name: `host ${id}`,
+      options: [text("site", "Site", { placeholder: "None", hint: "It counts towards that site's cap." })],
+      load: () => get(`hosts/${id}`),
+      save: (body) => call("PATCH", `hosts/${id}`, { body }).then(refresh),
+    });
   return [
     may("admin") && act("Site", move),
     may("admin") && strikes > 0 && act("Pardon", () => call("POST", `hosts/${id}/pardon`).then(refresh)),
     may("admin") &&
+      reason?.cause !== "account_disabled" &&
       act(disabled ? "Disable" : "Enable", () =>
         call("PATCH", `hosts/${id}`, { body: { disabled } }).then(refresh),
       ),
@@ -111,6 +108,7 @@ export function hostTable(hosts, refresh) {
           device.driver,
           host.devices.length > 1 && device.speed !== null && ` · ${speed(device.speed)}`,
         ),
+        host.state === "working" && device.reason && h("small", {}, reasonText(device.reason)),
         device.draw &&
           h(
             "small",

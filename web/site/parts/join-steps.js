@@ -1,8 +1,9 @@
 // Instructions for installing the agent on each operating system.
 
-import { address, call, get } from "../lib/api.js";
+import { address, call, get, Problem, randomKey } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { bytes, date } from "../lib/format.js";
+import { bytes, date, sentence } from "../lib/format.js";
+import { poll } from "../lib/live.js";
 import { may, session } from "../lib/session.js";
 import { copyable, switcher } from "./bits.js";
 
@@ -14,7 +15,12 @@ const SYSTEMS = {
 };
 const ARCHIVE = /\.(zip|gz|tgz|xz|zst|7z|deb|rpm|msi|pkg|dmg)$/i;
 
+const WATCH_MS = 3000;
+
 const NO_PROGRAM = /\.(sha\d+|sig|asc|txt|md)$|SUMS|README|LICEN[CS]E/i;
+
+/** @type {{name: string, key: string} | undefined} */
+let pendingLink;
 
 function ownSystem() {
   if (navigator.userAgent.includes("Windows")) return "Windows";
@@ -56,10 +62,14 @@ function buildsFor(system) {
  * @returns {Promise<string>}
  */
 export async function newLink(trusted) {
-  const name = `My PCs, ${date(Date.now())}`;
+  // Until a reply arrives, the same request is repeated, so that a lost reply leaves no second link.
+  pendingLink ??= { name: `My PCs, ${date(Date.now())}`, key: randomKey() };
+  const { name, key } = pendingLink;
   // The admin may have added builds since the page was loaded.
   session.grid = await get("grid");
-  return (await call("POST", "links", { body: { name, trusted } })).secret;
+  const { secret } = await call("POST", "links", { body: { name, trusted }, key });
+  pendingLink = undefined;
+  return secret;
 }
 
 /** @param {string} link */
@@ -105,4 +115,28 @@ export function joinSteps(link) {
   };
   show(ownSystem());
   return element;
+}
+
+/**
+ * Calls `onRevoked` once the link with this token no longer works.
+ * @param {AbortSignal} signal
+ * @param {string} token
+ * @param {(why: string) => void} onRevoked
+ */
+export function watchLink(signal, token, onRevoked) {
+  poll(signal, WATCH_MS, async () => {
+    try {
+      await call("GET", "lending/hosts?limit=1", { token, signal });
+      return true;
+    } catch (error) {
+      if (!(error instanceof Problem) || error.isRetryable) throw error;
+      onRevoked(error.status === 401 ? "This link has been revoked, or cut short" : sentence(error.message));
+      return false;
+    }
+  });
+}
+
+/** @param {string} link */
+export function tokenOf(link) {
+  return link.split("#")[0].split("/").at(-1) ?? "";
 }

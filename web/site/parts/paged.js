@@ -1,6 +1,6 @@
 // A list that shows one page at a time, and keeps it up to date.
 
-import { get, withQuery } from "../lib/api.js";
+import { call, withQuery } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { poll } from "../lib/live.js";
 import { button } from "./bits.js";
@@ -11,44 +11,60 @@ const TYPING_MS = 200;
 /**
  * @template {{items: unknown[], next: number | null}} P
  * @param {AbortSignal} signal
- * @param {{path: string, limit: number, pauseMs?: number, query?: URLSearchParams, shouldContinue?: () => boolean}} list
+ * @param {{path: string, limit: number, pauseMs?: number, query?: URLSearchParams, token?: string, shouldContinue?: () => boolean, onError?: (error: Error) => void}} list
+ *   With `query`, the filters and the page are kept in the URL, so that Back and a reload restore them.
  * @param {(page: P) => Child} show
  */
-export function paged(signal, { path, limit, pauseMs = 5000, query, shouldContinue = () => true }, show) {
+export function paged(signal, list, show) {
+  const { path, limit, pauseMs = 5000, query, token, shouldContinue = () => true } = list;
   const element = h("div", { class: "paged" });
   /** The cursors of the pages after the first, up to this one. */
-  const cursors = /** @type {number[]} */ ([]);
-  const wanted = () => withQuery(path, { limit, cursor: cursors.at(-1), ...Object.fromEntries(query ?? []) });
+  const cursors = query?.get("after")?.split(",").map(Number).filter(Number.isSafeInteger) ?? [];
+  query?.delete("after");
+  const wanted = () => withQuery(path, { ...Object.fromEntries(query ?? []), limit, cursor: cursors.at(-1) });
+  const onMove = () => {
+    if (query && !signal.aborted) {
+      const parameters = { ...Object.fromEntries(query), after: cursors.join() };
+      history.replaceState(null, "", withQuery(location.hash.split("?")[0], parameters).replace(/\?$/, ""));
+    }
+    refresh();
+  };
   /** @param {number | null} next */
   const turnPage = (next) => {
     if (next === null) cursors.pop();
     else if (cursors.at(-1) !== next) cursors.push(next);
-    refresh();
+    onMove();
   };
-  const refresh = poll(signal, pauseMs, async () => {
-    const asked = wanted();
-    const mayChange = shouldContinue();
-    /** @type {P} */
-    const page = await get(asked, signal);
-    if (asked !== wanted()) return;
-    const isOnlyPage = cursors.length === 0 && page.next === null;
-    update(
-      element,
-      page.items.length || !cursors.length ? show(page) : h("p", { class: "empty" }, "There are no more."),
-      !isOnlyPage &&
-        h(
-          "div",
-          { class: "row pager" },
-          button("Previous", () => turnPage(null), { disabled: cursors.length === 0 }),
-          h("span", {}, `Page ${cursors.length + 1}`),
-          button("Next", () => turnPage(page.next), { disabled: page.next === null }),
-        ),
-    );
-    return mayChange;
-  });
+  const refresh = poll(
+    signal,
+    pauseMs,
+    async () => {
+      const asked = wanted();
+      const mayChange = shouldContinue();
+      /** @type {P} */
+      const page = await call("GET", asked, { signal, token });
+      if (asked !== wanted()) return;
+      // Everything on this page has been deleted, or no longer matches.
+      if (!page.items.length && cursors.length) return turnPage(null);
+      const isOnlyPage = cursors.length === 0 && page.next === null;
+      update(
+        element,
+        show(page),
+        !isOnlyPage &&
+          h(
+            "div",
+            { class: "row pager" },
+            button("Previous", () => turnPage(null), { disabled: cursors.length === 0 }),
+            h("span", {}, `Page ${cursors.length + 1}`),
+            button("Next", () => turnPage(page.next), { disabled: page.next === null }),
+          ),
+      );
+      return mayChange;
+    },
+    list.onError,
+  );
 
   /**
-   * Sets a filter. Filters are stored in the URL, so that the Back button restores them.
    * @param {string} name
    * @param {string} value
    */
@@ -56,9 +72,8 @@ export function paged(signal, { path, limit, pauseMs = 5000, query, shouldContin
     if (signal.aborted) return;
     if (value) query?.set(name, value);
     else query?.delete(name);
-    history.replaceState(null, "", `${location.hash.split("?")[0]}?${query}`);
     cursors.length = 0;
-    refresh();
+    onMove();
   };
   /** @param {string} label */
   const search = (label) => {

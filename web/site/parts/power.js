@@ -1,12 +1,10 @@
 // Components that show power and energy, and the deadline field.
 
 import { h } from "../lib/dom.js";
-import { date, energy, mass, rough, sources, watts } from "../lib/format.js";
-import { empty, figure, table } from "./bits.js";
+import { date, energy, mass, rough, sentence, sources, watts } from "../lib/format.js";
+import { bar, empty, figure, table } from "./bits.js";
 import { chart } from "./chart.js";
-import { field } from "./forms.js";
-
-const PROSPECTS = { on_time: "on time", tight: "tight: flat out", late: "late", unknown: "" };
+import { text } from "./options.js";
 
 /**
  * @param {Energy} spent
@@ -31,31 +29,29 @@ export function energyCell({ kwh, sources: parts, cost, currency, co2_kg }) {
 }
 
 /** @param {Due} due */
-export function dueFigure({ at_ms, prospect }) {
-  return figure("Deadline", date(at_ms), PROSPECTS[prospect]);
+export function dueFigure({ at_ms, outlook }) {
+  return figure("Deadline", date(at_ms), sentence(outlook));
 }
 
-export function deadlineField() {
-  return field(
-    "Deadline",
-    "deadline",
-    { maxlength: 100, placeholder: "None: as fast as it can" },
-    "Such as 8h, or 07:30. It then ends shortly before, with the least energy.",
-  );
-}
+export const DEADLINE = text("deadline", "Deadline", {
+  placeholder: "None: as fast as it can",
+  hint: "Such as 8h from now, or 07:30. It then ends shortly before, with the least energy.",
+  parse: inLocalTime,
+});
 
 /**
  * Adds the browser's UTC offset to a time of day, since the server may be in another time zone.
  * @param {string} typed
  */
-export function deadlineOf(typed) {
-  const [text, hour, minute] = typed.trim().match(/^(\d\d?):(\d\d)$/) ?? [typed.trim()];
-  if (!hour) return text || null;
+function inLocalTime(typed) {
+  const [, hour, minute, half] = typed.match(/^(\d\d?)(?::(\d\d))?\s*(?:([ap])\.?m\.?)?$/i) ?? [];
+  if (!minute && !half) return typed;
+  const hours = half ? (Number(hour) % 12) + (half.toLowerCase() === "p" ? 12 : 0) : Number(hour);
   const due = new Date();
-  if (due.setHours(Number(hour), Number(minute), 0, 0) <= Date.now()) due.setDate(due.getDate() + 1);
+  if (due.setHours(hours, Number(minute ?? 0), 0, 0) <= Date.now()) due.setDate(due.getDate() + 1);
   const ahead = -due.getTimezoneOffset();
   const size = [Math.floor(Math.abs(ahead) / 60), Math.abs(ahead) % 60];
-  return `${text}${ahead < 0 ? "-" : "+"}${size.map((part) => `${part}`.padStart(2, "0")).join(":")}`;
+  return `${typed}${ahead < 0 ? "-" : "+"}${size.map((part) => `${part}`.padStart(2, "0")).join(":")}`;
 }
 
 /** @param {PowerStatus} status */
@@ -78,6 +74,28 @@ function powerChart(status) {
   ];
 }
 
+/**
+ * A site's power against the cap that it has now.
+ * @param {string} name
+ * @param {Load} load
+ */
+function siteChart(name, { recent, cap }) {
+  if (!recent || cap === null) return null;
+  const label = `The site ${name}: at most ${watts(Math.max(...recent.watts))}, with a cap of ${watts(cap)}`;
+  return h(
+    "div",
+    { class: "stack", "data-key": name },
+    h("h3", {}, `The site ${name}, in the last ten minutes`),
+    chart(label, recent, watts, recent.watts, { cap: recent.watts.map(() => cap) }),
+    h(
+      "p",
+      { class: "keys" },
+      h("span", { class: "drawn" }, "drawn"),
+      h("span", { class: "cap" }, "its cap now"),
+    ),
+  );
+}
+
 /** @param {PowerStatus} status */
 export function powerPanel(status) {
   const { grid, budget, sites } = status;
@@ -86,7 +104,12 @@ export function powerPanel(status) {
     cells: [
       name,
       [watts(load.watts), h("small", {}, sources(load.sources))],
-      load.cap === null ? "–" : watts(load.cap),
+      load.cap === null
+        ? "–"
+        : [
+            watts(load.cap),
+            bar(load.cap && Math.min(1, load.watts / load.cap), `How much of its cap ${name} draws`),
+          ],
     ],
   }));
   return [
@@ -100,5 +123,6 @@ export function powerPanel(status) {
     ),
     powerChart(status),
     rows.length > 0 && table(["Site", ">Drawn", ">Cap"], rows),
+    Object.entries(sites).map(([name, load]) => siteChart(name, load)),
   ];
 }

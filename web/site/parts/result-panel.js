@@ -2,6 +2,7 @@
 
 import { get, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
+import { tidyNumber } from "../lib/format.js";
 import { poll } from "../lib/live.js";
 import { empty, switcher } from "./bits.js";
 import { framesOf, player } from "./player.js";
@@ -73,7 +74,7 @@ async function firstRows(reply) {
       "tr",
       {},
       h("th", { scope: "row" }, at),
-      row.map((cell, column) => h("td", {}, column < COLUMNS_SHOWN ? cell : "…")),
+      row.map((cell, column) => h("td", {}, column < COLUMNS_SHOWN ? tidyNumber(cell) : "…")),
     ),
   );
   return h(

@@ -5,7 +5,9 @@ import { h } from "../lib/dom.js";
 import { date } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { badge, button, card, copyable, empty, table } from "./bits.js";
-import { ask, checkbox, confirm, dialog, field, labelled, select, submitButton } from "./forms.js";
+import { createDialog } from "./edit-form.js";
+import { confirm, dialog } from "./forms.js";
+import { choice, flag, text } from "./options.js";
 import { paged } from "./paged.js";
 
 const KINDS = {
@@ -14,42 +16,37 @@ const KINDS = {
     noun: "token",
     purpose: "A script uses one to do all that you can. A browser that signs in gets one too.",
     loss: "Whatever uses it is shut out at once.",
-    fields: () => [],
+    options: () => [],
   },
   links: {
     title: "Join links",
     noun: "link",
     purpose: "Any number of PCs can join the grid with one. It opens in a browser too.",
     loss: "No more PCs can join with it. Those that have joined stay.",
-    fields: () =>
-      may("admin") && [
-        field(
-          "For the volunteer",
-          "volunteer",
-          {},
-          "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
-        ),
-        checkbox("It is for the account that already has this name", { name: "existing" }),
-        field("Site", "site", { maxlength: 100 }, "Such as a room, whose power can then be capped."),
-        checkbox("Trusted: these are my own PCs, which get every job and are hardly checked", {
-          name: "trusted",
-        }),
-      ],
+    options: () =>
+      may("admin")
+        ? [
+            text("volunteer", "For the volunteer", {
+              hint: "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
+            }),
+            flag("existing", "It is for the account that already has this name"),
+            text("site", "Site", { hint: "Such as a room, whose power can then be capped." }),
+            flag("trusted", "Trusted: these are my own PCs, which get every job and are hardly checked"),
+          ]
+        : [],
   },
   invitations: {
     title: "Invitations",
     noun: "invitation",
     purpose: "Each lets one person make an account, within a week.",
     loss: "Nobody can make an account with it.",
-    fields: () =>
-      labelled(
-        "Role",
-        select({ name: "role" }, [
-          ["owner", "Owner: submits jobs"],
-          ["volunteer", "Volunteer: lends PCs"],
-          ["admin", "Admin: may do anything"],
-        ]),
-      ),
+    options: () => [
+      choice("role", "Role", [
+        ["owner", "Owner: submits jobs"],
+        ["volunteer", "Volunteer: lends PCs"],
+        ["admin", "Admin: may do anything"],
+      ]),
+    ],
   },
 };
 
@@ -58,18 +55,21 @@ const KINDS = {
  * @param {keyof typeof KINDS} path
  */
 export function secretsCard(signal, path) {
-  const { title, noun, purpose, loss, fields } = KINDS[path];
+  const { title, noun, purpose, loss, options } = KINDS[path];
   /**
    * @param {Secret} secret
    * @returns {{key: number, cells: Child[]}}
    */
-  const row = ({ id, name, account, trusted, role, site, created_ms }) => {
+  const row = ({ id, name, account, trusted, role, site, current, created_ms }) => {
     const revoke = () =>
-      confirm(`Revoke ${name}?`, loss, "Revoke", () => call("DELETE", `${path}/${id}`).then(list.refresh));
+      confirm(`Revoke ${name}?`, current ? "This browser is then signed out." : loss, "Revoke", () =>
+        call("DELETE", `${path}/${id}`).then(list.refresh),
+      );
     const cells = [
       [
         h("strong", {}, name),
         " ",
+        current && badge("this browser"),
         trusted && badge("trusted"),
         role && badge(role),
         site && h("small", {}, `site ${site}`),
@@ -85,17 +85,9 @@ export function secretsCard(signal, path) {
       ? table(["Name", "Account", "Made", ""], items.map(row))
       : empty(`No ${noun}s yet`, `Make one with “New ${noun}”.`),
   );
-  /** @param {Record<string, string>} values */
-  const create = async ({ name, volunteer, existing, site, trusted, role }) => {
-    const body = {
-      name,
-      role,
-      volunteer: volunteer || undefined,
-      existing: existing ? true : undefined,
-      site: site || undefined,
-      trusted: trusted ? true : undefined,
-    };
-    const { secret } = await call("POST", path, { body });
+  /** @type {(body: object, key: string) => Promise<void>} */
+  const create = async (body, key) => {
+    const { secret } = await call("POST", path, { body, key });
     list.refresh();
     // Defer this dialog until the form's dialog has closed and restored the focus.
     setTimeout(dialog, 0, `Your new ${noun}`, (/** @type {() => void} */ close) => [
@@ -104,15 +96,7 @@ export function secretsCard(signal, path) {
       h("div", { class: "row end" }, button("Done", close, { class: "primary" })),
     ]);
   };
-  const start = () =>
-    ask(
-      `New ${noun}`,
-      [
-        field("Name", "name", { required: true, maxlength: 100 }, "What it is for, to know it by later."),
-        fields(),
-      ],
-      submitButton("Create"),
-      create,
-    );
+  const name = text("name", "Name", { required: true, hint: "What it is for, to know it by later." });
+  const start = () => createDialog(`New ${noun}`, "Create", [name, ...options()], create);
   return card(title, button(`New ${noun}`, start), h("p", { class: "faint" }, purpose), list.element);
 }
