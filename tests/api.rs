@@ -92,7 +92,11 @@ fn each_mistake_in_a_call_is_named_and_leaves_no_job() {
     for (form, status, cause) in [
         (file("box.glb", &scene), 400, "no field `spec`"),
         (file("box.glb", &scene).text("spec", "kind = 1"), 400, "not JSON"),
-        (file("box.glb", &scene).text("spec", "[".repeat(5000)), 400, "recursion"),
+        (
+            file("box.glb", &scene).text("spec", "[".repeat(5000) + &"]".repeat(5000)),
+            400,
+            "recursion",
+        ),
         (file("box.glb", &scene).text("spec", " ".repeat(100_000)), 413, "at most"),
         (Form::new().text("file", "box.glb"), 400, "-F file=@"),
         (
@@ -104,7 +108,7 @@ fn each_mistake_in_a_call_is_named_and_leaves_no_job() {
         (with("scene", "other.glb".into()), 422, "\"other.glb\" is missing"),
         (with("size", "100000x100000".into()), 422, "out of range"),
         (with("samples", json!(1u64 << 40)), 422, "samples"),
-        (with("sampels", 1.into()), 422, "unknown field `sampels`"),
+        (with("sampels", 1.into()), 422, "there is no key `sampels`"),
         (with("verify", "twice".into()), 422, "quorum"),
     ] {
         assert_problem(grid.post_job(form), status, cause);

@@ -32,7 +32,7 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
     let taking = |parameters: &str| format!("void iteration(ulong i, {parameters}) {{}}");
     let fits = taking("__global float *out, __global const float *row");
     for (keys, source, expected) in [
-        (format!("{base}iteratons = 5"), SOUND, "unknown field `iteratons`"),
+        (format!("{base}iteratons = 5"), SOUND, "there is no key `iteratons`"),
         (base.replace('5', "'5'"), SOUND, "iterations: must be a whole number"),
         (base.replace('5', "0"), SOUND, "iterations: give the loop's length"),
         (base.replace('5', "1e12"), SOUND, "set `reduce`"),
@@ -41,11 +41,11 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
             SOUND,
             "lower `output.count`",
         ),
-        (base.replace("f32", "float"), SOUND, "output.type: unknown variant `float`"),
-        (format!("{base}reduce = 'mean'"), SOUND, "reduce: unknown variant `mean`"),
+        (base.replace("f32", "float"), SOUND, "output.type: expected one of u8,"),
+        (format!("{base}reduce = 'mean'"), SOUND, "reduce: expected one of sum, min, max"),
         (format!("{base}params = {{ A = 'x' }}"), SOUND, "params.A: a constant is"),
         (format!("{base}params = {{ 'A 1' = 1 }}"), SOUND, "a constant's name"),
-        (with("{ file = 'rows.npy', slices = true }"), &fits, "inputs[0].slices: unknown field"),
+        (with("{ file = 'rows.npy', slices = true }"), &fits, "inputs[0].slices: there is no key"),
         (rows.replace("= 5", "= 6"), &fits, "each of the 6 iterations, but it has 5 rows"),
         (with("{ file = 'absent.npy' }"), &fits, "absent.npy"),
         (with("{ file = 'half.npy' }"), &fits, "half.npy: its type is \"<f2\""),
@@ -203,11 +203,12 @@ fn a_job_that_nobody_can_run_says_why_lets_others_by_and_runs_when_somebody_can(
     });
     assert_has(
         &obstacle,
-        &["--allow-custom", "OpenCL driver", "35.9 MiB of memory", "--cache-limit"],
+        &["--allow-custom", "OpenCL driver", "35.9 MiB of memory", "limits disk="],
     );
     grid.finish(grid.submit(&small_job()));
     assert_eq!(grid.status(JobId(1)).state, JobState::Queued);
-    assert_has(&Process::ends_with(&mut grid.client(&["jobs"]), 0).stdout(), &[&obstacle]);
+    let listed = Process::ends_with(&mut grid.client(&["jobs"]), 0).stdout();
+    assert_has(&listed, &["1 device lacks 35.9 MiB of memory", "advice: make the job smaller"]);
 
     let _able = grid.willing_agent("able", &[]);
     assert!(owner.wait().success());

@@ -88,7 +88,7 @@ fn wrong_changes_are_refused_by_cause() {
         (grid.act(JobId(9), "pause"), 404, "no job 9"),
         (change(ended, json!({"priority": 1})), 409, "already cancelled"),
         (change(open, json!({"priority": 101})), 400, "from -100 to 100"),
-        (change(open, json!({"rule": "gss"})), 400, "unknown field `rule`"),
+        (change(open, json!({"rule": "gss"})), 400, "there is no key `rule`"),
     ] {
         assert_eq!(response.status(), status);
         assert!(response.text().unwrap().contains(expected), "{expected}");

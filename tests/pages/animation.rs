@@ -33,7 +33,7 @@ fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboa
     browser.fill("[name=eye]", "3, 2");
     browser.fill("[name=fps]", "30");
     browser.press("Start the job");
-    wait_for_mistake(&browser, "eye", "point looks like");
+    wait_for_mistake(&browser, "eye", "Give 3 numbers");
     browser.fill("[name=eye]", "0, 1, .8");
     browser.press("Start the job");
     wait_for_mistake(&browser, "fps", "without frames");

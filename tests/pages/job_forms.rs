@@ -23,7 +23,7 @@ fn keys_of(schema: &Value, schemas: &Value) -> BTreeSet<String> {
     if let Some(name) = schema["$ref"].as_str() {
         return keys_of(&schemas[name.rsplit('/').next().unwrap()], schemas);
     }
-    let parts = schema["allOf"].as_array().into_iter().flatten();
+    let parts = schema["oneOf"].as_array().into_iter().flatten();
     let mut keys: BTreeSet<_> = parts.flat_map(|part| keys_of(part, schemas)).collect();
     for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
         let of_table = keys_of(inner, schemas).into_iter().map(|inner| format!("{key}.{inner}"));
@@ -40,19 +40,13 @@ fn every_key_of_every_kind_has_a_field() {
     let grid = Grid::without_expiry(Database::Sqlite);
     let admin = grid.admin();
     let schemas = &admin.get(&grid, "openapi.json")["components"]["schemas"];
-    let common = keys_of(&schemas["JobSpec"], schemas);
-    assert!(common.contains("rule_params.k"), "{common:?}");
     let browser = browser_of(&grid, &admin);
     for kind in admin.get(&grid, "grid")["kinds"].as_array().unwrap() {
-        let own = schemas["JobKind"]["oneOf"].as_array().unwrap().iter().find(|choice| {
-            choice["allOf"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|it| it["properties"]["kind"]["enum"][0] == *kind)
-        });
+        let is_own = |schema: &&Value| schema["properties"]["kind"]["enum"] == json!([kind]);
+        let own = schemas.as_object().unwrap().values().find(is_own).unwrap();
         let kind = kind.as_str().unwrap();
-        let mut wanted = &keys_of(own.unwrap(), schemas) | &common;
+        let mut wanted = keys_of(own, schemas);
+        assert!(wanted.contains("rule_params.k"), "{wanted:?}");
         wanted.remove("kind");
         if ["stepped", "spawning", "heat"].contains(&kind) {
             // The server refuses both for these kinds.

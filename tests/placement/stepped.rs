@@ -146,7 +146,7 @@ fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
     heat.numpy("import runpy; runpy.run_path('make_plate.py')");
     assert_has(
         &Process::ends_with(&mut heat.command(None, "check job.toml"), 0).stdout(),
-        &["2000 steps"],
+        &["2,000 steps"],
     );
 }
 

@@ -45,7 +45,7 @@ fn halving_a_cap_stops_the_inefficient_agent_and_halving_it_again_slows_the_othe
 
     ask(&grid, &["power", "cap", "0", "--hours", "mon-sun"]);
     until("the owner hears why", || {
-        grid.status(job).waiting.filter(|why| why.contains("caps on power"))
+        grid.status(job).waiting.filter(|why| why.contains("cap on power"))
     });
     ask(&grid, &["power", "cap", "none", "--hours", "0-24"]);
     assert_eq!(
@@ -86,19 +86,19 @@ fn a_mistake_in_a_cap_is_named_and_only_an_admin_names_sites() {
             json!({"sites": {"a": {"hours": [{"when": "noon", "watts": 1}]}}}),
             "sites.a.hours: \"noon\" is not like",
         ),
-        (json!({"sites": {"": {}}}), "a name is 1 to 100 bytes"),
+        (json!({"sites": {"": {}}}), "a name is 1 to 100 characters"),
         (json!({"currency": "\u{1b}[2J"}), "currency: it has at most"),
-        (json!({"caps": 5}), "unknown field `caps`"),
+        (json!({"caps": 5}), "there is no key `caps`"),
     ] {
         assert_problem(grid.admin().send(&grid, "PUT power/settings", settings), 400, cause);
     }
     let refused = Process::ends_with(&mut grid.client(&["power", "cap", "2kWh"]), 2);
     assert!(refused.log().contains("such as 800, 800W or 2kW"));
-    let warned = Process::ends_with(&mut grid.client(&["power", "cap", "2kW", "--site", "lba"]), 0);
-    assert!(
-        warned.log().contains("no host is in the site lba")
-            && warned.stdout().contains("lba: 2000 W")
-    );
+    let typo = Process::ends_with(&mut grid.client(&["power", "cap", "2kW", "--site", "lba"]), 1);
+    assert!(typo.log().contains("no host and no join link has the site \"lba\""));
+    grid.admin().make(&grid, "links", json!({"name": "n", "site": "lab"}));
+    let set = Process::ends_with(&mut grid.client(&["power", "cap", "2kW", "--site", "lab"]), 0);
+    assert!(set.stdout().contains("lab: 2000 W"));
 
     let owner = grid.person("olga", "owner");
     assert_problem(

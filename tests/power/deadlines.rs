@@ -58,7 +58,7 @@ fn one_that_cannot_be_met_says_so_and_runs_flat_out() {
     let mut render =
         grid.client(&["render", "--size=4000x4000", "--samples=500", "-o=a.png", "--deadline=10m"]);
     let client = Process::start(render.arg(fixture("scenes/box.glb")));
-    client.wait_for_log("warning: the deadline cannot be met");
+    client.wait_for_log("warning: the deadline: it cannot be met");
     until("both work", || (grid.admin().get(&grid, "power")["budget"] == 909.0).then_some(()));
 
     let soon = grid.admin().send(&grid, "PATCH jobs/1", json!({"deadline": "soon"}));

@@ -17,16 +17,19 @@ fn a_host_says_why_it_does_not_work_and_can_be_disabled(database: Database) {
     let wait_for = |grid: &Grid, state: HostState| {
         until(&format!("it is {state}"), || grid.hosts().pop().filter(|host| host.state == state))
     };
-    assert_eq!(wait_for(&grid, HostState::Waiting).why.unwrap(), "no job has work for it");
+    assert_eq!(
+        wait_for(&grid, HostState::Waiting).why.unwrap(),
+        "it is free, and no job has work to give"
+    );
     let job = grid.submit(&endless_job());
     grid.wait_for_progress(job, 0.0);
     let device = wait_for(&grid, HostState::Working).devices.remove(0);
     assert!(device.job == Some(job) && device.speed.unwrap() > 0.0, "{device:?}");
 
     volunteer.ask(&["pause"]);
-    assert_eq!(wait_for(&grid, HostState::Resting).why.unwrap(), "its volunteer has paused it");
+    assert_eq!(wait_for(&grid, HostState::Resting).why.unwrap(), "it is paused by the volunteer");
     until("the job says so", || {
-        grid.status(job).waiting.filter(|why| why.starts_with("no PC is free"))
+        grid.status(job).waiting.filter(|why| why.starts_with("1 PC is paused"))
     });
     volunteer.ask(&["resume"]);
     wait_for(&grid, HostState::Working);

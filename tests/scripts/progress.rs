@@ -31,7 +31,7 @@ fn events_follow_a_job_to_its_end_and_stop_for_a_revoked_token() {
     let status = |line: &str| {
         serde_json::from_str::<JobStatus>(line.strip_prefix("data: ").unwrap()).unwrap()
     };
-    assert_eq!(status(&own.next().unwrap()).waiting.unwrap(), "no PC is connected");
+    assert_eq!(status(&own.next().unwrap()).waiting.unwrap(), "no PC has joined the grid");
     grid.change_account(&owner, json!({"disabled": true}));
     assert_eq!(own.next(), None);
 

@@ -161,7 +161,7 @@ fn quotas_bind_everybody_but_an_admin(database: Database) {
 
     assert_problem(owner.submit(&grid, &endless_job()), 403, "quota of 1 MiB of files and results");
     assert_eq!(owner.submit(&grid, &small_job()).status(), 201);
-    assert_problem(owner.submit(&grid, &small_job()), 403, "quota of 1 unfinished jobs");
+    assert_problem(owner.submit(&grid, &small_job()), 403, "quota of 1 unfinished job;");
     owner.ask(&grid, "POST jobs/1/cancel", Value::Null);
     assert_eq!(owner.submit(&grid, &small_job()).status(), 201);
     // An upload counts towards the quota by the bytes received, not by its declared size.

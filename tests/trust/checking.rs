@@ -175,7 +175,7 @@ fn one_volunteers_hosts_never_vouch_for_each_other_so_their_job_waits_for_its_ow
     Process::ends_with(&mut grid.client(&["jobs", "accept", "1"]), 0);
     let spot = finish_kernel(&grid, spot);
     assert_eq!(spot.checking.unwrap().share, 0.0);
-    assert!(spot.warnings[0].contains("were accepted without that"));
+    assert!(spot.warnings[0].contains("had to be accepted without that"));
 
     let job = submit_kernel(&grid, "quorum");
     let obstacle = until("it says why it waits", || grid.status(job).obstacle);

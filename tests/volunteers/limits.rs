@@ -46,7 +46,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
         volunteer
             .pauses_for("bad_limits")
             .to_string()
-            .contains("line 2: unknown field `cpu_share`")
+            .contains("line 2: there is no key `cpu_share`")
     );
     fs::write(&file, &text).unwrap();
     volunteer.works();

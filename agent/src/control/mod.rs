@@ -144,9 +144,11 @@ impl Controller {
             let controller = Arc::clone(self);
             // A reply that comes after the timeout is kept for the next status.
             let asking = tokio::spawn(async move {
-                if let Ok(host) = connection.own_host().await {
-                    controller.credit.lock().unwrap_or_else(PoisonError::into_inner).0 = Some(host);
-                }
+                let reply = connection.own_host().await;
+                let known = &mut controller.credit.lock().unwrap_or_else(PoisonError::into_inner).0;
+                // After a failure the credit still holds, and the reason may not.
+                let earlier = known.take().map(|host| HostStatus { reason: None, ..host });
+                *known = reply.ok().or(earlier);
             });
             timeout(STATUS_WAIT, asking).await.ok();
         }

@@ -17,6 +17,8 @@ use crate::store::Store;
 
 /// The schedule of caps is worked out again this often, in case the system's clock has been set.
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
+/// The most sites that an error names.
+const SITES_LISTED: usize = 20;
 
 pub struct PowerCaps {
     store: Arc<Store>,
@@ -42,6 +44,7 @@ impl PowerCaps {
     /// Returns once the new settings are durable, and the scheduler has their caps.
     pub async fn change(self: &Arc<Self>, settings: PowerSettings) -> Result<(), ApiError> {
         cap_schedule::check(&settings).map_err(ApiError::Malformed)?;
+        self.require_known_sites(&settings).await?;
         let this = Arc::clone(self);
         let change = async move {
             let _changing = this.change_lock.lock().await;
@@ -60,6 +63,26 @@ impl PowerCaps {
                 tracing::warn!("cannot lay out the caps: {error:#}");
             }
         }
+    }
+
+    /// Refuses a new cap on a site that nothing is in, since its name is probably mistyped.
+    async fn require_known_sites(&self, settings: &PowerSettings) -> Result<(), ApiError> {
+        let present = self.settings();
+        let sites = self.store.sites().await?;
+        let mut newly_capped =
+            settings.sites.keys().filter(|site| !present.sites.contains_key(site));
+        if let Some(site) = newly_capped.find(|site| !sites.contains(site)) {
+            let names: Vec<_> = sites.iter().take(SITES_LISTED).map(ToString::to_string).collect();
+            let known = match names.is_empty() {
+                true => "give a site to a host or a link first".to_owned(),
+                false => format!("there are {}", names.join(", ")),
+            };
+            return Err(ApiError::Conflict(format!(
+                "sites: no host and no join link has the site {:?}, so its cap would do nothing; {known}",
+                site.to_string()
+            )));
+        }
+        Ok(())
     }
 
     async fn apply(&self) -> Result<()> {

@@ -45,8 +45,7 @@ class Reference {
     if (!parts.length) return schema;
     const properties = Object.assign({}, ...parts.map((part) => part.properties));
     const required = parts.flatMap((part) => part.required ?? []);
-    const oneOf = parts.find((part) => part.oneOf)?.oneOf;
-    return { description: schema.description, type: "object", properties, required, oneOf };
+    return { description: schema.description, type: "object", properties, required };
   }
 
   /**

@@ -12,9 +12,6 @@ use crate::http::wire::body::JsonBody;
 use crate::http::{App, AppState};
 use crate::store::Person;
 
-/// The most sites that an error names.
-const SITES_LISTED: usize = 20;
-
 /// Get the grid's power, against its budget over time.
 ///
 /// Only an admin sees the sites.
@@ -78,20 +75,6 @@ async fn store(
     admin: &Person,
     settings: PowerSettings,
 ) -> Result<Json<PowerSettings>, ApiError> {
-    let present = app.grid.power_caps.settings();
-    let sites = app.grid.store.sites().await?;
-    let mut newly_capped = settings.sites.keys().filter(|site| !present.sites.contains_key(site));
-    if let Some(site) = newly_capped.find(|site| !sites.contains(site)) {
-        let names: Vec<_> = sites.iter().take(SITES_LISTED).map(ToString::to_string).collect();
-        let known = match names.is_empty() {
-            true => "give a site to a host or a link first".to_owned(),
-            false => format!("there are {}", names.join(", ")),
-        };
-        return Err(ApiError::Conflict(format!(
-            "sites: no host and no join link has the site {:?}, so its cap would do nothing; {known}",
-            site.to_string()
-        )));
-    }
     app.grid.power_caps.change(settings.clone()).await?;
     tracing::info!("{} changed the caps or the rates", admin.name);
     Ok(Json(settings))
