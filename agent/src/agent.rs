@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::BoxFuture;
 use idlegrid_common::protocol::REST_REPEAT;
 use idlegrid_common::{HostId, JoinLink};
 use tokio::sync::watch;
@@ -98,7 +99,11 @@ pub struct Agent {
 
 impl Agent {
     /// Finds the devices and joins.
-    pub async fn start(config: Config) -> Result<Self> {
+    pub fn start(config: Config) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(Self::discover_and_join(config))
+    }
+
+    async fn discover_and_join(config: Config) -> Result<Self> {
         let Config { data, limits, availability, activity, priority, .. } = config;
         let lock = match config.lock {
             Some(lock) => lock,
@@ -164,7 +169,11 @@ impl Agent {
     }
 
     /// Works until `stop`, then reports what is finished and hands back the rest.
-    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
+    pub fn run(self, stop: CancellationToken) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.work(stop))
+    }
+
+    async fn work(mut self, stop: CancellationToken) -> Result<()> {
         let mut result_spool = ResultSpool::load(&self.data);
         while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut result_spool)).await {
             ready?;

@@ -7,6 +7,9 @@
 //! them. Results that are unsent when the period ends go to the `result_spool`.
 //!
 //! The volunteer's [`commands`] reach a running agent through `control`.
+//!
+//! The entry points return boxed futures. An `async fn` is compiled in the crate that awaits it, so
+//! the whole agent would be compiled again in each such crate.
 
 mod activity;
 mod agent;

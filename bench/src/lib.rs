@@ -67,7 +67,7 @@ impl Bench {
             // These two must see `stop` on their own thread, so that their server process is killed.
             Self::Dispatch(dispatch) => return on_one_thread(|| dispatch.run(), stop),
             Self::Restart(restart) => return on_one_thread(|| restart.run(), stop),
-            Self::Devices => idlegrid_agent::bench::devices().boxed_local(),
+            Self::Devices => idlegrid_agent::bench::devices(),
             Self::Overhead(overhead) => overhead.run().boxed_local(),
             Self::Animation(animation) => animation.run().boxed_local(),
             Self::Kernel(kernel) => kernel.run().boxed_local(),

@@ -17,6 +17,9 @@
 //!
 //! A handler fails with an `ApiError`, whose text reaches the caller. Any other error becomes "try again shortly",
 //! and its cause goes to the log.
+//!
+//! The entry points return boxed futures. An `async fn` is compiled in the crate that awaits it, so the whole server
+//! would be compiled again in each such crate, at that crate's level of optimisation.
 
 mod address;
 mod api_error;
@@ -52,6 +55,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use idlegrid_api::Role;
 use idlegrid_common::{Address, Digest, JoinLink};
 pub use idlegrid_scheduler::Timing;
@@ -153,7 +157,11 @@ pub struct Server {
 impl Server {
     /// Binds the port, opens the database and the blobs, and leads or follows. Once `stop` is cancelled,
     /// [`Server::run`] winds down.
-    pub async fn start(config: Config, stop: CancellationToken) -> Result<Self> {
+    pub fn start(config: Config, stop: CancellationToken) -> LocalBoxFuture<'static, Result<Self>> {
+        Box::pin(Self::open(config, stop))
+    }
+
+    async fn open(config: Config, stop: CancellationToken) -> Result<Self> {
         let folder = DataFolder::open(&config.places.data)?;
         let listener = listener::bind(&config.listen)
             .await
@@ -272,7 +280,11 @@ impl Server {
     }
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
-    pub async fn run(self) -> Result<()> {
+    pub fn run(self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.serve())
+    }
+
+    async fn serve(self) -> Result<()> {
         let stop = &self.member.stop;
         let gateway = self.gateway;
         let serving = async {

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures_util::future::LocalBoxFuture;
 use futures_util::future::join_all;
 use idlegrid_console::{Failed, Outcome, note};
 use idlegrid_kernels::self_test::SelfTest;
@@ -30,7 +31,11 @@ const TIMING_ENDS: Duration = Duration::from_secs(170);
 const SANDBOX_CHECK: &str = "owner's kernel";
 
 /// Tests and times all devices. If any fails, so does this, with the report in its error.
-pub async fn devices() -> Result<Outcome> {
+pub fn devices() -> LocalBoxFuture<'static, Result<Outcome>> {
+    Box::pin(test_and_time())
+}
+
+async fn test_and_time() -> Result<Outcome> {
     let began = Instant::now();
     let scratch = tempfile::Builder::new().prefix("idlegrid-bench-").tempdir()?;
     let process_options = ProcessOptions {

@@ -100,8 +100,6 @@ impl AgentCommand {
     }
 
     /// Carries the command out. `prefix` is what came between the program and the command.
-    ///
-    /// The future is boxed so that it is compiled here, and not again in each program that awaits it.
     pub fn run<'a>(
         self,
         prefix: &'a [&str],

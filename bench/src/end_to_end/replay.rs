@@ -19,11 +19,10 @@ use idlegrid_common::{Address, JoinLink, MAX_BLOCKS};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_leases::LAUNCH_TIME;
-use idlegrid_runner::embedded::{run_agent, run_server, start_agent, start_server};
 use idlegrid_runner::flags::RuleFlags;
 use idlegrid_runner::private_grid::server_config;
 use idlegrid_runner::progress::{self, OnDeviceFailure};
-use idlegrid_server::Config;
+use idlegrid_server::{Config, Server};
 use idlegrid_sim as sim;
 use idlegrid_sim::{Departure, HostSpec, Policy, Scenario, Window};
 use serde_json::json;
@@ -101,11 +100,11 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
     let stop = CancellationToken::new();
     let _stop_server = stop.clone().drop_guard();
     let config = Config { takes_sleep_jobs: true, ..server_config(folder.path()) };
-    let server = start_server(config, stop).await?;
+    let server = Server::start(config, stop).await?;
     let address = server.address;
     let link = server.join_link.clone();
     let client = Client::new(&link.server, &server.admin_token)?;
-    tokio::spawn(run_server(server));
+    tokio::spawn(server.run());
 
     let start_time = watch::Sender::new(None);
     let mut hosts = JoinSet::new();
@@ -177,7 +176,7 @@ impl ReplayHost {
             self.spec.watts.map(|watts| ("watts.cpu".into(), watts.round().max(1.0).to_string()));
         let limits = LimitsFile::default().with(watts.as_slice())?.limits(&folder)?;
         let config = idlegrid_agent::Config::always_available(folder, link, limits);
-        start_agent(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
+        Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }
 
     /// Starts and stops the agent at the scenario's times. `start_time` gets the instant that they count from.
@@ -209,7 +208,7 @@ impl ReplayHost {
             let address = proxy.address;
             let stop = CancellationToken::new();
             let mut working =
-                Box::pin(async { run_agent(self.start(address).await?, stop.clone()).await });
+                Box::pin(async { self.start(address).await?.run(stop.clone()).await });
             tokio::select! { ended = &mut working => return ended, () = wait_until(end) => {} }
             if how == Some(Departure::Vanish) {
                 drop(proxy);

@@ -16,10 +16,9 @@ use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::{JobId, JoinLink};
 use idlegrid_console::{Outcome, count_parser, note};
 use idlegrid_files::Upload;
-use idlegrid_runner::embedded::{run_server, start_server};
 use idlegrid_runner::private_grid::server_config;
 use idlegrid_runner::terminal::listing;
-use idlegrid_server::{Config, Timing};
+use idlegrid_server::{Config, Server, Timing};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -56,12 +55,12 @@ impl Pages {
         let timing =
             Timing { lease_timeout: std::time::Duration::from_secs(3600), ..Timing::default() };
         let server =
-            start_server(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
+            Server::start(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
         let link = server.join_link.clone();
         let token = server.admin_token.clone();
         let sign_in = server.sign_in_path()?;
         let client = idlegrid_runner::connect(&link.server, &token)?;
-        let serving = tokio::spawn(run_server(server));
+        let serving = tokio::spawn(server.run());
 
         note(format_args!("Submitting {} jobs", self.jobs));
         let small = &JobSpec::from(JobKind::Mandelbrot(MandelbrotSpec {

@@ -7,7 +7,6 @@
 //! The large asynchronous functions return boxed futures, so that each is compiled once, here. An
 //! `async fn` is compiled again in every crate that awaits it.
 
-pub mod embedded;
 pub mod flags;
 pub mod input;
 pub mod login;

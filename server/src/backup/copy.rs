@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::LocalBoxFuture;
 
 use super::{Report, open_grid};
 use crate::Places;
@@ -33,7 +34,11 @@ const UNFINISHED: &str = "unfinished.db";
 
 /// Copies a grid as it is at one instant. An earlier backup in the folder stays intact until this one is
 /// complete, and the blobs that it already has are not copied again.
-pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
+pub fn back_up<'a>(places: &'a Places, target: &'a Path) -> LocalBoxFuture<'a, Result<Report>> {
+    Box::pin(copy_out(places, target))
+}
+
+async fn copy_out(places: &Places, target: &Path) -> Result<Report> {
     let is_empty = fs::read_dir(target).map_or(true, |mut entries| entries.next().is_none());
     ensure!(
         is_empty || (target.join(MARKER_FILE).exists() && !target.join(LOCAL_URL).exists()),
@@ -111,7 +116,15 @@ pub struct RestoreOptions {
 }
 
 /// Restores a backup into an empty database, and upgrades its format. If it fails, the database stays empty.
-pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) -> Result<Report> {
+pub fn restore<'a>(
+    backup: &'a Path,
+    places: &'a Places,
+    options: RestoreOptions,
+) -> LocalBoxFuture<'a, Result<Report>> {
+    Box::pin(copy_in(backup, places, options))
+}
+
+async fn copy_in(backup: &Path, places: &Places, options: RestoreOptions) -> Result<Report> {
     ensure!(
         backup.join(MARKER_FILE).exists() && backup.join(DATABASE).exists(),
         "{} holds no finished backup",

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 
 use super::{Report, open_grid};
@@ -32,7 +33,15 @@ pub struct UnusedBlobs {
 
 /// Checks a grid. With `cleans`, it marks the unused blobs as orphans. The server then deletes each that is
 /// still unused.
-pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report, UnusedBlobs)> {
+pub fn fsck(
+    places: &Places,
+    depth: Depth,
+    cleans: bool,
+) -> LocalBoxFuture<'_, Result<(Report, UnusedBlobs)>> {
+    Box::pin(check(places, depth, cleans))
+}
+
+async fn check(places: &Places, depth: Depth, cleans: bool) -> Result<(Report, UnusedBlobs)> {
     let database = places.database_url();
     let (report, unused) = while_pinned(&database, async {
         let (mut snapshot, blobs) = open_grid(places).await?;

@@ -8,21 +8,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::LocalBoxFuture;
-use idlegrid_agent::{Activity, DataFolder};
+use idlegrid_agent::{Activity, Agent, DataFolder};
 use idlegrid_api::spec::{JobSpec, Verify};
 use idlegrid_api::{JobState, JobStatus};
 use idlegrid_client::rest::{Client, LARGE_FILE_BYTES};
 use idlegrid_common::JoinLink;
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
-use idlegrid_server::{Borrower, Config, Places, Timing};
+use idlegrid_server::{Borrower, Config, Places, Server, Timing};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::agent_flags::{AgentFlags, CustomKernels};
 pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder};
-use crate::embedded::{run_agent, run_server, start_agent, start_server};
 use crate::output::OutputFile;
 use crate::progress::OnDeviceFailure;
 use crate::results::wait_and_save;
@@ -90,7 +89,7 @@ impl PrivateGrid {
             let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
             let config = Config { timing, is_durable: false, ..server_config(&folder.path) };
             let stop_server = CancellationToken::new();
-            let server = start_server(config, stop_server.clone()).await.with_context(|| {
+            let server = Server::start(config, stop_server.clone()).await.with_context(|| {
                 let folder = folder.path.display();
                 format!("cannot start a private grid in {folder} (--fresh empties it)")
             })?;
@@ -105,7 +104,7 @@ impl PrivateGrid {
                 stop_agents: CancellationToken::new(),
                 agents: JoinSet::new(),
                 stop_server,
-                server: tokio::spawn(run_server(server)),
+                server: tokio::spawn(server.run()),
                 folder,
             };
             grid.start_agents(flags).await?;
@@ -125,7 +124,7 @@ impl PrivateGrid {
                 flags.limits(index),
             );
             let agent =
-                start_agent(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
+                Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
                     .await?;
             // The best device is an error only if none of them can run an owner's kernel.
             let custom_devices = agent.devices.iter().map(|device| device.custom_device());
@@ -136,7 +135,7 @@ impl PrivateGrid {
             }
             self.devices += agent.devices.len() as u32;
             self.activity.push(agent.activity());
-            self.agents.spawn(run_agent(agent, self.stop_agents.clone()));
+            self.agents.spawn(agent.run(self.stop_agents.clone()));
         }
         Ok(())
     }

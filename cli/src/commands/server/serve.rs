@@ -9,7 +9,6 @@ use clap::{Args, ValueEnum};
 use idlegrid_api::Role;
 use idlegrid_common::ByteSize;
 use idlegrid_console::{Outcome, note, say};
-use idlegrid_runner::embedded::{run_server, start_server};
 use idlegrid_server::{Config, Places, Server, Timing, Transport, keep_files_private};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -142,7 +141,7 @@ impl Serve {
             takes_sleep_jobs: false,
             accepts_lost_blobs: self.accept_lost_blobs,
         };
-        let server = start_server(config, stop).await?;
+        let server = Server::start(config, stop).await?;
         print_instructions(&server, &data)?;
 
         // A JSON log must have nothing but JSON in it.
@@ -159,7 +158,7 @@ impl Serve {
         } else if url.starts_with("http:") {
             warn("warning: passwords, tokens and files travel unencrypted".into());
         }
-        run_server(server).await?;
+        server.run().await?;
         tracing::info!("stopped");
         Ok(Outcome { text: String::new(), json: json!({"server": url}) })
     }
