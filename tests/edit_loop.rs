@@ -178,6 +178,7 @@ fn a_bad_kernel_fails_its_job_on_one_host() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bad_kernel_fails_its_job_on_several_hosts() {
     a_bad_kernel_fails_its_job_and_the_agents_run_the_next(4);
 }

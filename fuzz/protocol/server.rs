@@ -87,6 +87,7 @@ impl Server {
             self.scheduler.progress(job_id);
             self.scheduler.findings(job_id);
             self.scheduler.prospect(job_id);
+            self.scheduler.explain().obstacles(job_id);
         }
     }
 

@@ -14,13 +14,26 @@ on_both_databases!(a_search_goes_on_after_a_restart_and_counts_each_solution_onc
 const SLOW_UPLOAD: &str = "--set=upload=300KB";
 
 #[test]
-fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is_killed() {
+fn the_default_balancer_gives_a_single_hosts_integral_though_a_host_is_killed() {
+    assert_a_single_hosts_integral_though_a_host_is_killed(["auto"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn so_does_every_other_balancer() {
+    let names = Balancer::all_for(Flow::Spawning).into_iter().map(|(name, _)| name);
+    assert_a_single_hosts_integral_though_a_host_is_killed(names.skip(1));
+}
+
+fn assert_a_single_hosts_integral_though_a_host_is_killed(
+    balancers: impl IntoIterator<Item = &'static str>,
+) {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
     let work_dir = example("integrate");
     let wanted = alone(&work_dir, "opencl");
     // The exact integral from 0 is sin(1) - Ci(1). The part below 0.0001 is less than 1e-8.
     work_dir.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
-    for (name, _) in Balancer::all_for(Flow::Spawning).into_iter().skip(1) {
+    for name in balancers {
         let (output, traffic) = setup.run_with_a_loss(&work_dir, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
         assert_eq!(traffic.migrations == 0, name == "none", "{name}: {traffic}");

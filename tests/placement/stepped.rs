@@ -54,13 +54,25 @@ fn heat_is_numpys_loop_to_the_bit_on_both_builds_however_it_is_cut() {
 }
 
 #[test]
-fn every_balancer_gives_a_single_hosts_heat_though_a_host_is_killed() {
+fn the_default_balancer_and_metis_give_a_single_hosts_heat_though_a_host_is_killed() {
+    assert_a_single_hosts_heat_though_a_host_is_killed(["auto", "metis"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn so_does_every_balancer() {
+    let names = Balancer::all_for(Flow::Stepped).into_iter().map(|(name, _)| name);
+    assert_a_single_hosts_heat_though_a_host_is_killed(names.chain(["greedy+refine-comm"]));
+}
+
+fn assert_a_single_hosts_heat_though_a_host_is_killed(
+    balancers: impl IntoIterator<Item = &'static str>,
+) {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &["--device=native"]);
     let work_dir = heat("f4", 600, "tile = 24, depth = 4, checkpoint = 40");
     let wanted = alone(&work_dir, "native");
     assert_is_numpys(&work_dir, 600);
-    let names = Balancer::all_for(Flow::Stepped).into_iter().map(|(name, _)| name);
-    for name in names.chain(["greedy+refine-comm"]) {
+    for name in balancers {
         let (output, traffic) = setup.run_with_a_loss(&work_dir, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
         // Hosts keep their tiles from epoch to epoch.

@@ -68,7 +68,7 @@ fn every_job_ends_under_caps_and_deadlines_that_keep_changing() {
     }
 }
 
-fn seeds(usual: u64) -> impl Iterator<Item = u64> {
+pub(super) fn seeds(usual: u64) -> impl Iterator<Item = u64> {
     let count = std::env::var("SEEDS").map_or(usual, |count| count.parse().unwrap());
     (0..count).inspect(|seed| println!("seed {seed}"))
 }

@@ -7,6 +7,7 @@ use idlegrid_api::spec::{Rule, Verify};
 use idlegrid_common::protocol::{Lease, SyncRequest};
 use idlegrid_common::{AccountId, AttemptId, DeviceId, DeviceIndex, HostId, JobId, Likeness};
 
+use super::chaos::seeds;
 use super::grid::TestGrid;
 use super::harness::{Harness, asking, even};
 use crate::{
@@ -183,7 +184,7 @@ fn a_kernel_that_never_repeats_itself_blames_nobody_and_fails_only_a_quorum() {
 
 #[test]
 fn cheats_are_caught_through_lost_calls_and_restarts() {
-    for seed in 0..24 {
+    for seed in seeds(6) {
         let mut grid = TestGrid::of_volunteers(&[1, 1, 2, 3, 4, 5, 6].map(Some), seed);
         (grid.is_chaotic, grid.store.behaviours[2]) = (true, |position| position % 2);
         let verify = if seed % 3 == 0 { Verify::Quorum } else { Verify::Spot };

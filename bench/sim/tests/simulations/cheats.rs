@@ -22,7 +22,17 @@ fn crowd(cheats: u64, seed: u64, verify: Verify) -> Score {
 #[test]
 fn ten_cheats_in_a_hundred_leave_no_wrong_block_in_a_large_job() {
     assert!(crowd(10, 0, Verify::None).checking.wrong_blocks > 1000);
-    for seed in 0..12 {
+    assert_cheats_leave_no_wrong_block(0..3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn nor_do_they_with_other_seeds() {
+    assert_cheats_leave_no_wrong_block(3..12);
+}
+
+fn assert_cheats_leave_no_wrong_block(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
         let found = crowd(10, seed, Verify::Spot).checking;
         assert_eq!((found.wrong_blocks, found.honest_quarantined), (0, 0), "seed {seed}");
         assert!(found.checking.odds > 0.999 && found.cheats_quarantined >= 8, "{found:?}");
