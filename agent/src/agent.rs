@@ -114,7 +114,7 @@ impl Agent {
             priority,
             kernel_cache: config.kernel_cache.unwrap_or_else(|| data.join(KERNELS)),
             secret: data.join(LOCK),
-            tests: &discovery::ALL_TESTS,
+            tests: &discovery::ADMISSION_TESTS,
         };
         let discovered = match config.sleeper {
             Some(speed) => {

@@ -96,7 +96,7 @@ impl AgentContext {
             match (&activity.server_error, &message) {
                 (Some(_), None) => tracing::info!("the server answers again"),
                 (known, Some(new)) if *known != message => {
-                    tracing::warn!("{new}; going on, and calling again")
+                    tracing::warn!("{new}. The agent keeps calling")
                 }
                 _ => {}
             }

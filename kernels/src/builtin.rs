@@ -20,6 +20,8 @@ pub(crate) struct Builtin {
     /// How many work-items a native thread claims at a time. With few, threads wait little for each
     /// other at the end of a launch; with many, data that the items share stays in the cache.
     pub batch_items: u32,
+    /// Whether each block starts from data of its own, as a stencil's tile does.
+    has_block_input: bool,
     /// Whether a job's parameters and buffers are the ones that the kernel will access.
     fits: fn(&Work) -> bool,
 }
@@ -32,20 +34,27 @@ macro_rules! builtin {
             source: include_str!(concat!(env!("OUT_DIR"), "/", $build, ".cl")),
             native: entries!($build),
             batch_items: $batch_items,
+            has_block_input: false,
             fits: $fits,
         }
     };
 }
 
-static BUILTINS: [Builtin; 8] = [
+static BUILTINS: &[Builtin] = &[
     builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
     builtin!(integrator::KERNEL, "integrator", "integrator", 8, fits_integrator),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
     builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", 8, fits_mandelbrot),
-    builtin!(heat::KERNEL_F32, "heat", "heat_f32", 32, heat::fits),
-    builtin!(heat::KERNEL_F64, "heat", "heat_f64", 32, heat::fits),
+    Builtin {
+        has_block_input: true,
+        ..builtin!(heat::KERNEL_F32, "heat", "heat_f32", 32, heat::fits)
+    },
+    Builtin {
+        has_block_input: true,
+        ..builtin!(heat::KERNEL_F64, "heat", "heat_f64", 32, heat::fits)
+    },
 ];
 
 /// The names of the kernels that this release can run on a real device. Whether an agent accepts
@@ -87,7 +96,7 @@ impl Builtin {
     pub fn for_work(work: &Work) -> Result<&'static Self, KernelError> {
         let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel().name);
         let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel().name.clone()))?;
-        if !(kernel.fits)(work) || work.block_input().is_some() != (kernel.function == "heat") {
+        if !(kernel.fits)(work) || work.block_input().is_some() != kernel.has_block_input {
             let mismatch = format!("the job's arguments do not fit {}", kernel.name);
             return Err(KernelError::Mismatch(mismatch));
         }

@@ -28,8 +28,9 @@ use idlegrid_common::{Backoff, BlockRange, JobId, LeaseId, RangeSet, Work};
 
 /// How many slices are prefetched. More would be wasted when work stealing takes their blocks away.
 pub const AHEAD_SLICES: usize = 16;
-/// A device with this many leases unfinished or undelivered asks for no more.
-const MAX_LEASES: usize = 8;
+/// A device with this many leases unfinished or undelivered asks for no more. It is above the server's
+/// limit, which counts only the unfinished ones.
+const MAX_HELD_LEASES: usize = 8;
 /// A server cannot make a device fall silent for longer than this.
 const MAX_CALL_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -254,7 +255,7 @@ impl LeaseTable {
         let left: Option<f64> = (self.held.iter().filter(|held| !held.is_computed()))
             .map(|held| Some(held.block_time?.as_secs_f64() * held.unstarted.len() as f64))
             .sum();
-        self.held.len() < MAX_LEASES
+        self.held.len() < MAX_HELD_LEASES
             && !self.result_queue.is_backed_up()
             && left.is_some_and(|left| left <= lead)
     }
@@ -317,7 +318,7 @@ impl LeaseTable {
             held.unstarted = keep(&held.unstarted);
             held.running = keep(&held.running);
         }
-        for grant in reply.grants.into_iter().take(MAX_LEASES) {
+        for grant in reply.grants.into_iter().take(MAX_HELD_LEASES) {
             self.add_lease(grant);
         }
 

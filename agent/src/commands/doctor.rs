@@ -33,7 +33,7 @@ async fn discover(limits: &Limits) -> Result<Discovery> {
         priority: Priority::Normal,
         kernel_cache,
         secret,
-        tests: &discovery::ALL_TESTS,
+        tests: &discovery::ADMISSION_TESTS,
     })
     .await
 }

@@ -23,7 +23,7 @@ use crate::hardware::{Hardware, ListedDevice, Priority, ProcessOptions, cores};
 use crate::limits::{DeviceChoice, DeviceLabel, Limits};
 
 /// What an OpenCL device must pass before it is lent.
-pub const ALL_TESTS: [SelfTest; 3] =
+pub const ADMISSION_TESTS: [SelfTest; 3] =
     [SelfTest::KnownAnswer, SelfTest::LambertianRender, SelfTest::FullRender];
 /// The time limits for a device's self-tests, with compiling, and for the probe of its sandbox.
 const TESTING_TIME: Duration = Duration::from_secs(300);

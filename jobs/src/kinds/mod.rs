@@ -1,4 +1,4 @@
-//! One module for each kind of job, and the only `match` on the kinds.
+//! One module for each kind of job, and the `match` that finds a job's.
 
 mod heat;
 pub mod kernel;

@@ -105,7 +105,7 @@ impl Dispatcher {
         let mut state = self.lock();
         let stands_by = answer.duty.is_some_and(|duty| duty.stands_by);
         state.telemetry.on_answer(id, stands_by, may_wait && !answer.granted.is_empty());
-        let grant = |lease| self.grant(&mut state, id, &device, lease);
+        let grant = |lease| self.sign_grant(&mut state, id, &device, lease);
         Ok(SyncReply {
             version: VERSION,
             receipts,
@@ -120,7 +120,7 @@ impl Dispatcher {
     }
 
     /// Signs a new lease, and adds what the device needs to compute it. `None` if the job has ended meanwhile.
-    fn grant(
+    fn sign_grant(
         &self,
         state: &mut DispatchState,
         id: DeviceId,

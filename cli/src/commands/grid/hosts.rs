@@ -66,7 +66,7 @@ impl Hosts {
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
                 let heading = [
                     "name", "host", "lent by", "standing", "credit", "blocks", "pending",
-                    "refused", "release", "state", "site", "energy", "",
+                    "refused", "release", "state", "site", "energy", "notes",
                 ];
                 Outcome {
                     text: listing(heading, hosts.iter().map(row), "No hosts")

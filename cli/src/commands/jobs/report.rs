@@ -16,7 +16,7 @@ pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
         .clone()
         .with_context(|| format!("job {id} has no report: its state is {}", job.state))?;
     let hosts: Vec<Contribution> = client.get_all(&format!("jobs/{id}/hosts")).await?;
-    let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", ""];
+    let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", "notes"];
     let mut lines = vec![printable(&checking.summary)];
     lines.extend(job.warnings.iter().map(|warning| format!("warning: {}", printable(warning))));
     let traffic = client.traffic(id).await?;
