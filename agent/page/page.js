@@ -39,6 +39,13 @@ function element(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
+/** A list item, with the parts of its text between backticks as code. @param {string} text */
+function item(text) {
+  const li = document.createElement("li");
+  li.append(...text.split("`").map((part, at) => (at % 2 ? element("code", part) : part)));
+  return li;
+}
+
 /** Replaces an element's children, unless their text is the same. A selection then survives a refresh,
  * and a screen reader does not repeat the text.
  * @param {string} id @param {HTMLElement[]} children */
@@ -78,10 +85,7 @@ async function call(method, path, body) {
 function showState(heading, state, reasons) {
   fill("state", [element("span", heading)]);
   byId("state").dataset.state = state;
-  fill(
-    "holds",
-    reasons.map((text) => element("li", text)),
-  );
+  fill("holds", reasons.map(item));
   document.title = `${heading} · idlegrid agent`;
 }
 
@@ -102,10 +106,7 @@ function show(status) {
     "facts",
     status.facts.flatMap(([name, text]) => [...(name ? [element("dt", name)] : []), element("dd", text)]),
   );
-  fill(
-    "notes",
-    status.notes.map((note) => element("li", note)),
-  );
+  fill("notes", status.notes.map(item));
   for (const gpu of status.devices.filter((device) => device.is_gpu)) addShare(gpu.label);
   for (const field of fields()) {
     const isFlagged = status.overridden.includes(field.name);

@@ -4,7 +4,7 @@ import { array } from "../parts/file-options.js";
 
 /** @type {JobForm} */
 export const kind = {
-  tab: "Matrix product",
+  tab: "Matrices",
   symbol: "A·B",
   noun: "matrix product",
   prompt: "Drop two .npy or CSV files",

@@ -31,7 +31,7 @@ export const kind = {
   sections: [
     {
       options: [
-        file("scene", "Start from", {
+        file("scene", "Main file", {
           candidates: (files) => [...files.jobFiles, ...SCENES.flatMap((pattern) => files.names(pattern))],
           pick: (names) => names[0],
           missing: "add a scene (.glb, .gltf, .obj or .zip), or a job file that has a `kind`",

@@ -109,7 +109,7 @@ function overIdeal({ seconds, ideal_seconds }) {
   const over = Math.max(0, seconds - ideal_seconds);
   const amount =
     ideal_seconds < LEAST_IDEAL_SECONDS ? duration(over) : `${((100 * over) / ideal_seconds).toFixed(1)} %`;
-  return figure("Over the ideal", amount, `which was ${duration(ideal_seconds)}`);
+  return figure("Over the ideal", amount, `of ${duration(ideal_seconds)} from its first chunk`);
 }
 
 /** @param {Traffic} traffic */
@@ -129,11 +129,23 @@ function whatWasRead({ file, type, shape, columns, remarks }) {
   return [`${file}: ${shape.join(" × ") || 1} ${type}${heading}`, ...remarks].join("; ");
 }
 
+/**
+ * A value of a job's spec, much as its job file has it.
+ * @param {unknown} value
+ * @returns {string}
+ */
+function specValue(value) {
+  if (Array.isArray(value)) return `[${value.map(specValue).join(", ")}]`;
+  if (typeof value !== "object" || value === null) return String(value);
+  const pairs = Object.entries(value).map(([key, inner]) => `${key} = ${specValue(inner)}`);
+  return `{ ${pairs.join(", ")} }`;
+}
+
 /** @param {JobStatus} job */
 function details({ spec, hosts, arrays, submitted_ms, expires_ms }) {
   const asked = Object.entries({ ...spec, hosts }).map(([key, value]) => [
     key.replaceAll("_", " "),
-    typeof value === "object" ? JSON.stringify(value) : value,
+    specValue(value),
   ]);
   const rows = [
     ...asked,

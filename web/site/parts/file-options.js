@@ -25,6 +25,7 @@ export function file(key, label, { candidates, pick, missing, hint }) {
     const { files, chosen } = /** @type {JobContext} */ (job);
     const control = select({ name: key }, []);
     let wanted = typed ?? /** @type {string | undefined} */ (value);
+    const none = missing ? "No file has been added" : "None";
     const onFiles = () => {
       const known = wanted && files.files.has(wanted) ? [wanted] : [];
       const names = [...new Set([...candidates(files), ...known])];
@@ -32,7 +33,7 @@ export function file(key, label, { candidates, pick, missing, hint }) {
       const taken = [...chosen].flatMap(([other, name]) => (other === key ? [] : name));
       update(
         control,
-        values.map((name) => h("option", { value: name, "data-key": name }, name || "None")),
+        values.map((name) => h("option", { value: name, "data-key": name }, name || none)),
       );
       const usual = pick(names.filter((name) => !taken.includes(name))) ?? (missing ? values[0] : "");
       control.value = wanted !== undefined && values.includes(wanted) ? wanted : usual;
