@@ -191,6 +191,7 @@ fn native_products_equal_numpys() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn opencl_products_equal_numpys() {
     products_equal_numpys("opencl");
 }

@@ -80,7 +80,8 @@ fn an_admin_sees_why_the_host_does_not_work() {
     assert_eq!(host.send(&grid, sync).status(), RETRY);
     let status = grid.host(1);
     assert_eq!(status.state, HostState::Waiting);
-    assert!(status.why.unwrap().contains("upgrade the agent"));
+    assert!(status.why.unwrap().contains("protocol version 1"));
+    assert_eq!(status.reason.unwrap().advice.unwrap(), "upgrade the agent");
 
     grid.submit(&unchecked_job());
     host.lease(&grid);

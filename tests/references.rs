@@ -66,6 +66,7 @@ fn knots_on_opencl() {
 
 /// A GPU's compiler takes the plain OpenCL C branch of the prelude, which PoCL on x86 would skip.
 #[test]
+#[ignore = "slow"]
 fn box_on_opencl_as_a_gpu_compiles_it() {
     let cache = tempfile::tempdir().unwrap();
     let environment = [

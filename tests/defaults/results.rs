@@ -105,7 +105,7 @@ fn a_client_that_waits_across_a_restore_is_told_that_its_job_is_gone() {
     Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let scene = fixture("scenes/box.glb");
     let mut client = Process::start(grid.client(&["render", "-o", "mine.png"]).arg(scene));
-    client.wait_for_log("waiting for an agent");
+    client.wait_for_log("no PC has joined the grid");
     client.signal(Signal::STOP);
     grid.server.end(Signal::TERM);
     fs::remove_dir_all(grid.path("server")).unwrap();

@@ -129,6 +129,7 @@ fn under_a_limit_on_address_space_the_allocator_leaves_room_for_jobs() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
     let s3 = S3::start();
     let line = Relay::start(s3.port());

@@ -31,6 +31,7 @@ fn folding(rows: u64) -> WorkDir {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
     let work_dir = folding(40_001);

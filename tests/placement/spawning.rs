@@ -36,7 +36,7 @@ fn assert_a_single_hosts_integral_though_a_host_is_killed(
     for name in balancers {
         let (output, traffic) = setup.run_with_a_loss(&work_dir, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
-        assert_eq!(traffic.migrations == 0, name == "none", "{name}: {traffic}");
+        assert_eq!(traffic.migrations == 0, matches!(name, "auto" | "none"), "{name}: {traffic}");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
 use crate::support::{assert_problem, on_both_databases, until};
 
-const NO_ROOM: &str = "a cap on power leaves no room";
+const SITE_CAP: &str = "held back by a site's cap on power";
 
 on_both_databases!(a_sites_cap_holds_its_own_hosts_alone_and_outlasts_a_restart);
 
@@ -27,7 +27,7 @@ fn halving_a_cap_stops_the_inefficient_agent_and_halving_it_again_slows_the_othe
         || proxy.record().calls.last().and_then(|(_, reply)| Some(reply.duty?.share));
 
     ask(&grid, &["power", "cap", "40W"]);
-    wait_for_why(&grid, 2, NO_ROOM);
+    wait_for_why(&grid, 2, "held back by the grid's cap on power");
     until("it has let go of its device", || greedy.children().is_empty().then_some(()));
     until("the other has all of its time", || latest_share().filter(|&share| share == 1.0));
     let given = grid.host(2).blocks;
@@ -66,12 +66,12 @@ fn a_sites_cap_holds_its_own_hosts_alone_and_outlasts_a_restart(database: Databa
     grid.restart();
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.0);
-    wait_for_why(&grid, 1, NO_ROOM);
+    wait_for_why(&grid, 1, SITE_CAP);
     assert!(grid.host(1).blocks == 0 && grid.host(1).site.unwrap().to_string() == SITE);
     assert!(grid.metrics().contains(r#"idlegrid_power_cap_watts{site="lab \"é\\2\""} 0"#));
 
     ask(&grid, &["hosts", "site", "2", SITE]);
-    wait_for_why(&grid, 2, NO_ROOM);
+    wait_for_why(&grid, 2, SITE_CAP);
     ask(&grid, &["power", "cap", "7", "--site", SITE]);
     assert!(grid.finish(job) == medium_picture());
     assert!(grid.host(1).blocks > 0);

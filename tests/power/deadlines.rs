@@ -12,7 +12,7 @@ use crate::support::process::Process;
 use crate::support::volunteer::Volunteer;
 use crate::support::{assert_problem, fixture, on_both_databases, until};
 
-const NOT_NEEDED: &str = "more efficient devices are enough";
+const NOT_NEEDED: &str = "more efficient devices will meet the deadline";
 
 on_both_databases!(
     a_far_deadline_keeps_to_the_efficient_agent_through_a_restart_until_it_is_lifted

@@ -46,7 +46,7 @@ fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
     ] {
         assert_eq!(ids(admin.get(&grid, list)), expected, "{list}");
     }
-    assert!(grid.status(idlegrid_common::JobId(2)).waiting.unwrap().contains("on another job"));
+    assert!(grid.status(idlegrid_common::JobId(2)).waiting.unwrap().contains("on other jobs"));
     assert_eq!(ids(owner.get(&grid, "jobs?account=admin")), [0; 0]);
     for list in ["jobs", "hosts"] {
         assert_problem(grid.get(&format!("{list}?state=busy")), 400, "busy");

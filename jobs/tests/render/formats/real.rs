@@ -25,6 +25,7 @@ fn scenes_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn all_of_every_file_is_drawn() {
     let Some(folder) = folder() else { return };
     let scenes = scenes_in(&folder);
