@@ -188,7 +188,7 @@ fn plan_prints_the_sizes_and_names_each_wrong_call() {
         ("--rule css --iterations 9 --workers 2", 2, "css needs --param k"),
         ("--rule wf --param weights=1 --iterations 9 --workers 2", 2, "1 weights for 2 workers"),
         ("--rule gss --iterations 9 --workers 0", 2, "--workers"),
-        ("--rule best --iterations 9 --workers 2", 2, "expected one of `adaptive`"),
+        ("--rule best --iterations 9 --workers 2", 2, "expected one of adaptive"),
         ("--rule pss --iterations 1000000000000 --workers 2", 1, "too many to print"),
     ] {
         assert!(plan(words, code).log().contains(cause), "{words}");
@@ -201,7 +201,7 @@ fn a_bad_scenario_or_output_is_named() {
     for (contents, cause) in [
         ("", "EOF"),
         ("{\"iterations\": 5}", "missing field `cost`"),
-        (&"[".repeat(9999), "invalid type"),
+        (&"[".repeat(9999), "[0]: must be a whole number"),
     ] {
         let log = run("sim", &write(folder.path(), contents), 1).log();
         assert!(log.contains("scénario 1.JSON") && log.contains(cause), "{log}");

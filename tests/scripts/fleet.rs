@@ -42,10 +42,12 @@ fn a_host_says_why_it_does_not_work_and_can_be_disabled(database: Database) {
     grid.wait_for_progress(job, grid.status(job).progress);
 
     volunteer.process.end(Signal::TERM);
+    wait_for(&grid, HostState::Offline);
     grid.cancel(job);
     grid.server.end(Signal::TERM);
     grid.restart();
-    let host = wait_for(&grid, HostState::Offline);
+    // A server that has just started cannot tell a PC that is off from one that has yet to call.
+    let host = wait_for(&grid, HostState::Unknown);
     assert!(host.devices[0].info == device.info && host.seen_ms.is_some());
     until("the throughput adds up to its credit", || {
         let FleetStatus { throughput, step_ms, .. } = grid.get("fleet").json().unwrap();

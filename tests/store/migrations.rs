@@ -97,6 +97,7 @@ fn totals_and_search_terms_are_worked_out_for_a_database_of_format_2(database: D
         assert!(matches!(&parts[..], [part] if part.blocks == 7 && part.volunteer == "admin"));
         assert_eq!(store.job(job).await.unwrap().unwrap().account, ROOT);
         assert!(store.uses(Digest::of(b"input")).await.unwrap());
+        store.index_for_search().await.unwrap();
         let filter =
             JobFilter { kind: "render".parse().ok(), text: "it'".into(), ..JobFilter::default() };
         assert_eq!(store.find_jobs(&filter, u64::MAX, 9).await.unwrap(), [job]);

@@ -277,11 +277,8 @@ fn an_old_agent_is_served_and_listed_and_one_that_cannot_be_is_told_what_it_need
     let listed = Process::ends_with(&mut grid.client(&["hosts", "--outdated"]), 0).stdout();
     let rows: Vec<_> = listed.lines().skip(1).flat_map(str::split_whitespace).collect();
     assert_eq!(
-        rows,
-        [
-            "old", "2", "admin", "trusted", "0.0", "0", "0", "0", "0.0.9", "waiting", "-", "0",
-            "Wh", "outdated"
-        ]
+        rows.join(" "),
+        "old 2 admin trusted 0 0 0 0 0.0.9 waiting - 0 Wh it is free, and no job has work to give; outdated"
     );
     for (version, advice) in [(0, "only version 2; upgrade the agent"), (9, "upgrade the server")] {
         let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&grid.link.token);

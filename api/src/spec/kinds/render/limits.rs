@@ -107,7 +107,7 @@ mod tests {
     fn each_wrong_value_and_each_conflict_is_named() {
         for (keys, expected) in [
             (json!({"noise": 0}), "noise: 0 is not from 0.0001 to 1"),
-            (json!({"bounces": 1025}), "bounces: 1025 is not"),
+            (json!({"bounces": 1025}), "bounces: 1,025 is not"),
             (json!({"clamp": -1}), "clamp: -1 is not from 1e-9 to"),
             (json!({"eye": [0, 1e300, 0]}), "eye: 1e300 is not"),
             (json!({"eye": [0, 1]}), "eye: invalid length 2"),
