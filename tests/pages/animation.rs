@@ -14,6 +14,7 @@ use crate::support::work_dir::WorkDir;
 const SHOWN: &str = "document.getElementById('film')?.ariaLabel";
 const PICTURE: &str = "document.getElementById('film').toDataURL()";
 /// WebDriver's codes for these keys.
+const TAB: &str = "\u{e004}";
 const END: &str = "\u{e010}";
 const HOME: &str = "\u{e011}";
 
@@ -58,7 +59,7 @@ fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboa
         browser.wait_until(&format!("{SHOWN} === 'Frame {number}'"));
     }
     browser.press("Pause the preview");
-    browser.type_keys(&format!("\t{END}"));
+    browser.type_keys(&format!("{TAB}{END}"));
     browser.wait_for_text("Frame 8 has not ended");
     proxy.record().gate = None;
     browser.wait_for_text("8 of 8 frames");

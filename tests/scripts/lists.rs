@@ -56,8 +56,9 @@ fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
         0,
     )
     .stdout();
+    let (table, _advice) = listed.split_once("\n\n").unwrap();
     assert!(
-        listed.lines().count() == 2 && listed.contains("1000 steps (every device that can run it"),
+        table.lines().count() == 2 && table.contains("1000 steps (1 device is on other jobs"),
         "{listed}"
     );
 }
