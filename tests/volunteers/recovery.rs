@@ -116,7 +116,10 @@ fn a_server_whose_disk_fills_warns_the_owner_and_the_agent_keeps_the_results() {
     put(&full, "");
     let warning = until("the owner is warned", || grid.status(job).obstacle);
     assert!(warning.contains("cannot store results") && warning.contains("full"), "{warning}");
-    volunteer.notes("try again shortly");
+    // It is a note while the agent still has blocks to compute, and afterwards the reason why it has none.
+    until("the volunteer is told", || {
+        volunteer.ask(&["status"]).to_string().contains("could not store the results").then_some(())
+    });
     fs::remove_file(full).unwrap();
     assert!(grid.finish(job) == medium_picture());
     assert_eq!(

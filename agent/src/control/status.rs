@@ -108,7 +108,7 @@ impl Status {
         let flagged: Vec<_> = controller.overrides.iter().map(|(key, _)| &**key).collect();
         let flagged = (!flagged.is_empty())
             .then(|| format!("this run's flags override `{}` in the limits", flagged.join("`, `")));
-        let refusal = refusal.filter(|_| state != State::Blocked);
+        let refusal = refusal.filter(|text| state != State::Blocked || why.as_ref() != Some(text));
         let errors = [activity.server_error, refusal, activity.job_error].into_iter().flatten();
         Self {
             state,
