@@ -166,3 +166,19 @@ fn a_cancelled_animation_keeps_the_frames_that_had_ended() {
     let (_, files) = unzipped(grid.get("jobs/1/result?format=exr").bytes().unwrap().into());
     assert!((2..12).contains(&files.len()) && files == reference()[..files.len()]);
 }
+
+#[test]
+fn a_withdrawn_frame_leaves_the_owners_disk_if_the_job_then_ends() {
+    let grid = Grid::start(Database::Sqlite);
+    let work_dir = WorkDir::new();
+    let proxy = gated(&grid.link_for("mallory"), 2);
+    let _cheat = grid.agent_via("cheat", &proxy.link);
+    let flags = "--rule css --param k=48 -o #.exr";
+    let mut client = Process::start(&mut render(&work_dir, Some(&grid), flags));
+    until("a frame is written", || work_dir.path("0.exr").exists().then_some(()));
+    *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
+    grid.server.wait_for_log("frame 0 is done again");
+    grid.cancel(JobId(1));
+    assert_eq!(client.wait().code(), Some(1));
+    assert!(!work_dir.path("0.exr").exists(), "{}", client.log());
+}

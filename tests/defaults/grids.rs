@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::support::cluster::ask;
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, idlegrid};
+use crate::support::process::{Process, idlegrid, idlegrid_with_fault, statfs_giving};
 use crate::support::scratch;
 use crate::support::work_dir::assert_has;
 
@@ -100,4 +100,18 @@ fn commits_wait_for_the_disk_although_postgres_is_set_not_to() {
     ask(&url, "ALTER TABLE attempts ADD CHECK (current_setting('synchronous_commit') = 'on')");
     let _agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
+}
+
+#[test]
+fn a_database_that_cannot_be_locked_or_is_on_a_network_drive_is_refused() {
+    const NFS: u64 = 0x6969;
+    for (fault, cause) in [
+        ("flock:error=ENOLCK".into(), "cannot lock"),
+        ("flock:error=ENOLCK:when=2+".into(), "cannot lock the database"),
+        (statfs_giving(&[NFS]), "is on a network drive"),
+    ] {
+        let folder = scratch();
+        let mut serve = idlegrid_with_fault(&fault, &["serve", "--data=d", "--listen=127.0.0.1:0"]);
+        assert_has(&Process::ends_with(serve.current_dir(&folder), 1).log(), &[cause]);
+    }
 }

@@ -1,5 +1,6 @@
 //! Under default settings no result is wrong, nothing is lost, and nothing leaks.
 
+mod disk_space;
 mod grids;
 mod leaks;
 mod pictures;

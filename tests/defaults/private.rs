@@ -13,7 +13,7 @@ use crate::support::grid::{Grid, medium_picture};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::work_dir::{WorkDir, assert_has};
-use crate::support::{fixture, until};
+use crate::support::{fixture, shim, until};
 
 /// The command that renders `medium_job`, with the test's folder as the user's cache folder.
 fn render(work_dir: &WorkDir, output: &str) -> Command {
@@ -47,7 +47,7 @@ fn wait_for_blocks(work_dir: &WorkDir) {
 
 #[test]
 fn the_same_command_goes_on_where_it_was_stopped_and_then_leaves_nothing() {
-    for signal in [Signal::INT, Signal::KILL] {
+    for signal in [Signal::INT, Signal::HUP, Signal::KILL] {
         let work_dir = WorkDir::new();
         let mut first = Process::start(&mut render(&work_dir, "out.exr"));
         wait_for_blocks(&work_dir);
@@ -57,6 +57,23 @@ fn the_same_command_goes_on_where_it_was_stopped_and_then_leaves_nothing() {
         assert!(work_dir.read("out.exr") == medium_picture());
         assert_eq!(folders(&work_dir).len(), 0);
     }
+}
+
+#[test]
+fn work_outlasts_a_crash_and_needs_no_room_in_the_temporary_folder() {
+    let work_dir = WorkDir::new();
+    let (_folder, library) = shim("full_disk");
+    let full = work_dir.path("tmp");
+    fs::create_dir(&full).unwrap();
+    let command = || {
+        let mut command = render(&work_dir, "out.exr");
+        command.envs(["TMPDIR", "FULL_FOLDER", "FULL_WHILE"].map(|name| (name, &full)));
+        command.env("LD_PRELOAD", &library);
+        command
+    };
+    assert!(!Process::start(command().env("IDLEGRID_CRASH_IN", "abort assembly")).wait().success());
+    assert_has(&Process::ends_with(&mut command(), 0).log(), &["from 100%"]);
+    assert!(work_dir.read("out.exr") == medium_picture());
 }
 
 #[test]

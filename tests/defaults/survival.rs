@@ -192,25 +192,3 @@ fn a_pooler_that_refuses_a_startup_parameter_is_answered_with_its_setting() {
         .error_message(None, &format!("serve --data=d --listen=127.0.0.1:0 --database={url}"));
     assert_has(&refusal, &["ignore_startup_parameters = extra_float_digits"]);
 }
-
-#[test]
-fn the_upload_of_a_refused_job_is_listed_and_can_be_deleted() {
-    let grid = Grid::start(Database::Sqlite);
-    let owner = grid.person("olga", "owner");
-    let work_dir = WorkDir::new();
-    let file = vec![b'x'; 5 << 20];
-    work_dir.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
-    work_dir.write("a.npy", &file);
-    let run = |line: &str, code| {
-        Process::ends_with(
-            work_dir.command(Some(&grid), line).env("IDLEGRID_TOKEN", &owner.0),
-            code,
-        )
-    };
-    run("run job.toml -o out.npy", 1);
-    let hash = &Digest::of(&file).to_string()[..12];
-    assert_has(&run("files", 0).stdout(), &[hash, "whole"]);
-    run(&format!("files delete {hash}"), 0);
-    assert_eq!(owner.get(&grid, "account")["usage"]["storage"], 0);
-    until("its blob is gone", || (!blob_path(&grid.path("server"), &file).exists()).then_some(()));
-}

@@ -20,6 +20,28 @@ pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
     command
 }
 
+/// `idlegrid`, with the results of a system call changed. `fault` is in the syntax of `strace -e inject`.
+pub fn idlegrid_with_fault(fault: &str, arguments: &[&str]) -> Command {
+    let call = fault.split(':').next().unwrap();
+    let mut command = Command::new("strace");
+    // With -D the process that is started is `idlegrid` itself, so that signals reach it.
+    command.args([
+        "-Dfqq",
+        "-o/dev/null",
+        &format!("-etrace={call}"),
+        &format!("-einject={fault}"),
+    ]);
+    isolate(command.arg(env!("CARGO_BIN_EXE_idlegrid")).args(arguments));
+    command
+}
+
+/// The fault that makes `statfs` give these words at the start of its answer: the file system's type, its
+/// block size, and its total, free and available blocks.
+pub fn statfs_giving(words: &[u64]) -> String {
+    let hex: String = words.iter().map(|word| format!("{:016x}", word.swap_bytes())).collect();
+    format!("statfs:poke_exit=@arg2={hex}")
+}
+
 /// Hides the developer's own grid, desktop, daemons, drivers and proxy from a program.
 pub fn isolate(command: &mut Command) -> &mut Command {
     let is_own = |name: &str| {

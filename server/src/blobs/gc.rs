@@ -83,17 +83,25 @@ impl Blobs {
         BlobGuard { digest, guards: self.guards.clone() }
     }
 
-    /// Guards a blob that is about to be written, and records it for [`take_written`](Self::take_written).
+    /// Guards a blob that is about to be written, and records it for [`written`](Self::written).
     pub(super) fn guard_new(&self, digest: Digest) -> BlobGuard {
         let guard = self.guard(digest);
         self.guards.state().written.insert(digest);
         guard
     }
 
-    /// Returns the written blobs that are no longer guarded, each only once.
-    pub fn take_written(&self) -> Vec<Digest> {
+    /// The recently written blobs that are no longer guarded.
+    pub fn written(&self) -> Vec<Digest> {
+        let State { written, counts, .. } = &*self.guards.state();
+        written.iter().filter(|digest| !counts.contains_key(digest)).copied().collect()
+    }
+
+    /// Takes blobs off the list of [`written`](Self::written) ones, unless they have been guarded again.
+    pub fn forget_written(&self, digests: &[Digest]) {
         let State { written, counts, .. } = &mut *self.guards.state();
-        written.extract_if(|digest| !counts.contains_key(digest)).collect()
+        for digest in digests.iter().filter(|digest| !counts.contains_key(digest)) {
+            written.remove(digest);
+        }
     }
 
     /// Marks a blob for deletion, in place of any that was marked. Returns false if it is guarded.

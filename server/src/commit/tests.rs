@@ -80,3 +80,16 @@ async fn a_full_queue_refuses_calls_at_once() {
     assert!(matches!(queue.require_room(), Err(ApiError::Overloaded(_))));
     assert!(matches!(queue.commit(Vec::new(), None).await, Err(ApiError::Overloaded(_))));
 }
+
+#[tokio::test]
+async fn verdicts_are_flushed_although_the_queue_is_full() {
+    let fixture = Fixture::new().await;
+    let host = fixture.host("pc").await;
+    let queue = start_committer(&fixture);
+    // The committer shares this thread, so it takes nothing until the flush is awaited.
+    while queue.commit(Vec::new(), None).now_or_never().is_none() {}
+    let struck = Standing { strikes: 1, ..host.standing };
+    fixture.dispatcher.requeue_verdicts(vec![Verdict::Struck(host.id, struck)]);
+    queue.flush_verdicts().await.unwrap();
+    assert_eq!(fixture.store.host_by_id(host.id).await.unwrap().unwrap().standing.strikes, 1);
+}

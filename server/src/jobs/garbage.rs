@@ -55,9 +55,11 @@ impl GarbageCollector {
         loop {
             let retention = self.settings.job_retention();
             let retentions = retention.into_iter().chain(self.settings.history_retention());
-            let pause = retentions.fold(LONGEST_PAUSE, Duration::min);
+            let mut pause = retentions.fold(LONGEST_PAUSE, Duration::min);
             if let Err(error) = self.collect(retention).await {
                 tracing::warn!("cannot delete old jobs and files: {error:#}");
+                // The disk may be full, and then what is to be deleted should go soon.
+                pause = pause.min(self.dispatcher.timing().lease_timeout);
             }
             tokio::time::timeout(pause, self.wake.notified()).await.ok();
         }
@@ -141,10 +143,10 @@ impl GarbageCollector {
             self.dispatcher.state().jobs.values().flat_map(|job| job.work.files()).collect();
         self.blobs.trim_cache(inputs).await?;
         // A commit or a submission that failed leaves behind blobs that no row refers to.
-        let written = self.blobs.take_written();
-        for some in written.chunks(BLOBS_AT_ONCE) {
+        for some in self.blobs.written().chunks(BLOBS_AT_ONCE) {
             let _orphans = self.orphan_lock.lock().await;
             self.store.add_orphans(&self.store.unused_among(some).await?).await?;
+            self.blobs.forget_written(some);
         }
         self.delete_orphans().await
     }
