@@ -95,7 +95,10 @@ fn two_servers_never_share_an_sqlite_file() {
 fn commits_wait_for_the_disk_although_postgres_is_set_not_to() {
     let database = Database::postgres();
     let url = database.url().unwrap();
-    ask(&url, "ALTER DATABASE postgres SET synchronous_commit = off");
+    let name = url.rsplit('/').next().unwrap();
+    ask(&url, &format!("ALTER DATABASE {name} SET synchronous_commit = off"));
+    let is_off = "SELECT COUNT(*) WHERE current_setting('synchronous_commit') = 'off'";
+    assert_eq!(ask(&url, is_off), Some(1));
     let grid = Grid::start(database);
     ask(&url, "ALTER TABLE attempts ADD CHECK (current_setting('synchronous_commit') = 'on')");
     let _agent = grid.agent("a");
