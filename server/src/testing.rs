@@ -128,6 +128,7 @@ pub fn asking(work: &Work, call: u64) -> SyncRequest {
         memory: 1 << 30,
         buffer: 1 << 30,
         disk: 1 << 30,
+        doubles: true,
         ..Abilities::default()
     };
     SyncRequest { version: VERSION, call, abilities, wants_work: true, ..SyncRequest::default() }

@@ -89,6 +89,7 @@ struct ProgressView {
     bar: ProgressBar,
     began: Instant,
     last_line: Instant,
+    last_summary: String,
     last_problem: String,
     last_advice: String,
     warnings_shown: usize,
@@ -108,6 +109,7 @@ impl ProgressView {
             bar,
             began: Instant::now(),
             last_line: Instant::now(),
+            last_summary: String::new(),
             last_problem: String::new(),
             last_advice: String::new(),
             warnings_shown: job.warnings.len(),
@@ -136,8 +138,10 @@ impl ProgressView {
         }
         self.bar.set_position((job.progress * BAR_STEPS as f64) as u64);
         self.bar.set_message(summary(job));
-        if !std::io::stderr().is_terminal() && self.last_line.elapsed() >= LINE_INTERVAL {
-            note(format_args!("job {}: {}", job.id, summary(job)));
+        let is_due = !std::io::stderr().is_terminal() && self.last_line.elapsed() >= LINE_INTERVAL;
+        if is_due && summary(job) != self.last_summary {
+            self.last_summary = summary(job);
+            note(format_args!("job {}: {}", job.id, self.last_summary));
             self.last_line = Instant::now();
         }
     }

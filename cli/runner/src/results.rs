@@ -63,8 +63,8 @@ pub async fn save(
 
 /// A sentence on the energy that a job has used.
 pub fn energy_summary(job: &JobStatus) -> String {
-    let oead = job
-        .oead
-        .map(|oead| format!("; the least possible was {:.0} % of that (OEAD)", 100.0 * oead));
+    let oead = job.oead.map(|oead| {
+        format!("; at best, these devices would have needed {:.0} % of that", 100.0 * oead)
+    });
     printable(&format!("Energy: {}{}.", job.energy, oead.unwrap_or_default()))
 }

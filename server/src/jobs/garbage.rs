@@ -121,7 +121,7 @@ impl GarbageCollector {
         Ok(())
     }
 
-    async fn collect(&self, retention: Option<Duration>) -> Result<()> {
+    pub(super) async fn collect(&self, retention: Option<Duration>) -> Result<()> {
         // Stop as soon as the setting changes, so that an admin who set too short a time can save what is left.
         let is_unchanged = || retention == self.settings.job_retention();
         while let Some(age) = retention.filter(|_| is_unchanged()) {

@@ -1,14 +1,18 @@
 use std::time::Duration;
 
+use idlegrid_api::spec::JobSpec;
 use idlegrid_api::{Format, JobState, JobStatus};
-use idlegrid_common::protocol::Grant;
+use idlegrid_common::protocol::{ExchangeRequest, Grant};
 use idlegrid_common::{Digest, JobId};
 use idlegrid_files::Upload;
+use serde_json::{Value, json};
 
+use super::frames::FrameMaker;
 use super::*;
 use crate::api_error::ApiError;
+use crate::dispatch::{Animation, FrameEvent, OutputPart};
 use crate::grid::Grid;
-use crate::store::{Host, ROOT};
+use crate::store::{Ending, Host, ROOT};
 use crate::testing::{Fixture, asking, reporting, small_spec};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -19,6 +23,20 @@ async fn submit(grid: &Grid, key: Option<&str>) -> Submitted {
     let submission =
         Submission { spec: small_spec(), upload: Upload::default(), guards: Vec::new(), key };
     grid.intake.submit(&owner, submission).await.unwrap()
+}
+
+/// Submits a job that has one file.
+async fn submit_with_file(grid: &Grid, spec: Value, name: &str, text: &str) -> JobStatus {
+    let owner = grid.store.person(ROOT).await.unwrap().unwrap();
+    let submission = Submission {
+        spec: JobSpec::read(spec).unwrap(),
+        upload: Upload::of_file(name, text.as_bytes().to_vec().into()).unwrap(),
+        guards: Vec::new(),
+        key: None,
+    };
+    let submitted = grid.intake.submit(&owner, submission).await.unwrap();
+    let Submitted::New(job) = submitted else { panic!("it is a repeat") };
+    job
 }
 
 async fn submit_new(grid: &Grid) -> JobStatus {
@@ -91,5 +109,80 @@ async fn a_repeated_submission_gives_the_same_job_which_the_dispatcher_can_fail(
     grid.dispatcher.fail(job.id, "a cause".into());
     let job = grid.statuses.get(job.id, PATIENCE).await.unwrap();
     assert_eq!((job.state, job.error.as_deref()), (JobState::Failed, Some("a cause")));
+    grid.stop.cancel();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_relay_gives_tiles_only_to_the_host_that_holds_their_lease() {
+    let fixture = Fixture::new().await;
+    let [holder, other] = [fixture.host("holder").await, fixture.host("other").await];
+    let grid = fixture.start_grid().await;
+    let spec = json!({"kind": "heat", "initial": "plate.csv", "steps": 2});
+    let job_id = submit_with_file(&grid, spec, "plate.csv", "0,0,0\n0,7.5,0\n0,0,0\n").await.id;
+    let grant = first_lease(&grid, &holder, job_id).await;
+    let ask = async |host: &Host, tile| {
+        let lease = grant.lease.id;
+        let request =
+            ExchangeRequest { job_id, lease, sent: vec![], heard: None, tiles: vec![tile] };
+        grid.halo_relay.exchange(host.id, &request, &[]).await.map(|(_, cells)| cells)
+    };
+    let cells = ask(&holder, 0).await.unwrap();
+    assert_eq!(cells.len(), grant.work.tiling().unwrap().tile_bytes());
+    assert!(cells.iter().any(|&byte| byte != 0));
+    assert!(matches!(ask(&holder, 1).await, Err(ApiError::Malformed(_))));
+    assert!(matches!(ask(&other, 0).await, Err(ApiError::Conflict(_))));
+    grid.lifecycle.cancel(job_id).await.unwrap();
+    assert!(matches!(ask(&holder, 0).await, Err(ApiError::Conflict(_))));
+    grid.stop.cancel();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frame_is_withdrawn_when_it_is_reopened_and_made_again_when_it_ends() {
+    let fixture = Fixture::new().await;
+    let host = fixture.host("pc").await;
+    let grid = fixture.start_grid().await;
+    let spec = json!({"kind": "render", "scene": "a.obj", "size": "8x8", "samples": 1, "turntable": true,
+        "frames": "5-6", "verify": "none"});
+    let job = submit_with_file(&grid, spec, "a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n").await;
+    let grant = first_lease(&grid, &host, job.id).await;
+    let work = std::sync::Arc::clone(&grant.work);
+    compute_from(&grid, &host, grant).await;
+    assert_eq!(grid.statuses.get(job.id, PATIENCE).await.unwrap().state, JobState::Done);
+
+    let frames_after = async |event| {
+        let (sender, events) = tokio::sync::mpsc::unbounded_channel();
+        for event in [event, FrameEvent::JobFinished(Default::default())] {
+            assert!(sender.send(event).is_ok());
+        }
+        let animation = Animation {
+            job_id: job.id,
+            spec: job.spec.clone(),
+            work: work.clone(),
+            numbers: job.spec.frames().unwrap(),
+            suspect_frames: Default::default(),
+            events,
+        };
+        let maker = FrameMaker::new(animation, &grid.store, &grid.assembler, &grid.collector);
+        assert!(matches!(maker.run().await, Some(Ending::Done(..))));
+        let frames = grid.store.frames(job.id, 0, 10).await.unwrap();
+        frames.iter().map(|frame| frame.number).collect::<Vec<_>>()
+    };
+    assert_eq!(frames_after(FrameEvent::Reopened(0)).await, [6]);
+    assert_eq!(frames_after(FrameEvent::Ended(OutputPart::WHOLE)).await, [5, 6]);
+    grid.stop.cancel();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_collection_deletes_only_the_blobs_that_no_row_and_no_guard_needs() {
+    let fixture = Fixture::new().await;
+    let blobs = &fixture.blobs;
+    let (_, work) = fixture.open_job().await;
+    let guarded = blobs.put("guarded".into()).await.unwrap();
+    let unused = blobs.put("unused".into()).await.unwrap().digest;
+    let grid = fixture.start_grid().await;
+    grid.collector.collect(None).await.unwrap();
+    let is_kept = async |digest| blobs.size(digest).await.unwrap().is_some();
+    assert!(is_kept(work.inputs[0]).await && is_kept(guarded.digest).await);
+    assert!(!is_kept(unused).await);
     grid.stop.cancel();
 }

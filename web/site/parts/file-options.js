@@ -25,7 +25,7 @@ export function file(key, label, { candidates, pick, missing, hint }) {
     const { files, chosen } = /** @type {JobContext} */ (job);
     const control = select({ name: key }, []);
     let wanted = typed ?? /** @type {string | undefined} */ (value);
-    const none = missing ? "No file has been added" : "None";
+    const none = missing ? "No file yet" : "None";
     const onFiles = () => {
       const known = wanted && files.files.has(wanted) ? [wanted] : [];
       const names = [...new Set([...candidates(files), ...known])];
