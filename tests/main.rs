@@ -24,6 +24,7 @@ mod operations;
 mod overload;
 mod packages;
 mod pages;
+mod partial_results;
 mod placement;
 mod power;
 mod reasons;

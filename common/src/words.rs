@@ -1,5 +1,7 @@
 //! Counts, units and parsers' errors, as people are to read them. The pages have the same in `lib/format.js`.
 
+use crate::RangeSet;
+
 /// A whole number with its thousands grouped, such as `12,000`.
 pub fn whole(number: u64) -> String {
     match number {
@@ -12,6 +14,25 @@ pub fn whole(number: u64) -> String {
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", whole(number), if number == 1 { "" } else { "s" })
+}
+
+/// The first few runs of some numbers, such as `3, 7 to 9 and 12`.
+pub fn runs(numbers: &RangeSet) -> String {
+    const SHOWN: usize = 5;
+    let mut words = Vec::new();
+    let mut left = numbers.len();
+    for run in numbers.iter().take(SHOWN) {
+        left -= run.len();
+        words.push(match run.len() {
+            1 => run.start.to_string(),
+            _ => format!("{} to {}", run.start, run.end - 1),
+        });
+    }
+    words.extend((left > 0).then(|| format!("{} more", whole(left))));
+    match &words[..] {
+        [before @ .., last] if !before.is_empty() => format!("{} and {last}", before.join(", ")),
+        _ => words.concat(),
+    }
 }
 
 /// A number to three significant figures, or to the unit if it is larger.
@@ -158,5 +179,16 @@ mod tests {
             assert_eq!(parse_error(&format!("spec: {error}")), format!("spec: {expected}"));
         }
         assert_eq!(parse_error("a size looks like 640x480"), "a size looks like 640x480");
+    }
+
+    #[test]
+    fn a_few_runs_are_named_and_the_rest_counted() {
+        let of = |pairs: &[(u64, u64)]| {
+            runs(&pairs.iter().map(|&(start, end)| crate::BlockRange::new(start, end)).collect())
+        };
+        assert_eq!(of(&[(3, 4)]), "3");
+        assert_eq!(of(&[(3, 4), (7, 10), (12, 13)]), "3, 7 to 9 and 12");
+        let many = [0, 2, 4, 6, 8, 10, 12].map(|start| (start, start + 1));
+        assert_eq!(of(&many), "0, 2, 4, 6, 8 and 2 more");
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use idlegrid_common::RangeSet;
 use tempfile::NamedTempFile;
 
 use crate::{Content, Draft, Place};
@@ -28,11 +29,15 @@ enum Space {
 }
 
 impl ResultBuffer {
-    /// Room for `bytes` of results, in memory or else in a file in `drafts`.
+    /// Room for `bytes` of results, in memory or else in a file in `drafts`. It starts as zeros.
     pub fn new(bytes: u64, block_bytes: usize, drafts: &Path) -> io::Result<Self> {
         let space = match bytes <= MEMORY_BYTES {
             true => Space::Memory(vec![0; bytes as usize]),
-            false => Space::Disk(NamedTempFile::new_in(drafts)?),
+            false => {
+                let file = NamedTempFile::new_in(drafts)?;
+                file.as_file().set_len(HEADER_BYTES as u64 + bytes)?;
+                Space::Disk(file)
+            }
         };
         Ok(Self { space, block_bytes, bytes, drafts: drafts.into() })
     }
@@ -51,6 +56,12 @@ impl ResultBuffer {
                 file.write_all(results)
             }
         }
+    }
+
+    /// Fills some blocks with copies of `pattern`, whose length must divide a block's.
+    pub fn fill(&mut self, blocks: &RangeSet, pattern: &[u8]) -> io::Result<()> {
+        let result = pattern.repeat(self.block_bytes / pattern.len());
+        blocks.positions().try_for_each(|block| self.put(block * result.len() as u64, &result))
     }
 
     /// Fills `results` from this block on.

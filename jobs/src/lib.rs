@@ -25,7 +25,7 @@ use idlegrid_files::{Content, Result, Upload};
 
 use self::array::ArrayReader;
 pub use self::assembly::Assembly;
-pub use self::kind::Prepared;
+pub use self::kind::{Gaps, Prepared};
 pub use self::kinds::kernel;
 pub use self::kinds::render::tiles;
 pub use self::kinds::spawning::SpawnedTree;

@@ -6,11 +6,11 @@ use std::path::Path;
 use idlegrid_api::Format;
 use idlegrid_api::spec::Cut;
 use idlegrid_common::stencil::Tiling;
-use idlegrid_common::{BlockInput, Scalar, Work};
+use idlegrid_common::{BlockInput, Scalar, Work, words};
 use idlegrid_files::{Content, Draft, JobError, Result, ResultBuffer, refuse};
 
 use crate::array::{Array, npy};
-use crate::kind::Plan;
+use crate::kind::{Coverage, Gaps, Plan};
 
 /// The most numbers in a cell.
 const MAX_VALUES: u64 = 64;
@@ -114,7 +114,16 @@ pub(crate) fn place_of(work: &Work, position: u64) -> Option<String> {
     ))
 }
 
-/// From the tiles of the last epoch.
+/// Says how many steps a checkpoint has had.
+pub(crate) fn describe_checkpoint(work: &Work, coverage: &Coverage) -> Gaps {
+    let Some(tiling) = work.tiling() else { return coverage.describe("") };
+    let (epoch, _) = tiling.at(coverage.blocks.start);
+    let steps = tiling.steps_of(tiling.supersteps_of(epoch).end - 1).end;
+    let all = words::count(tiling.steps, "step");
+    Gaps::in_words(format!("It is the whole plate after {} of {all}.", words::whole(steps.into())))
+}
+
+/// From the tiles of one epoch.
 pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
     let Some((tiling, plate)) = work.tiling().zip(Plate::of_work(work)) else {
         refuse!("the job has no plate");

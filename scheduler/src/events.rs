@@ -89,6 +89,8 @@ pub enum Effect {
     FrameEnded(JobId, u32),
     /// Every block of a job is stored, and no more will be checked.
     Finished(JobId),
+    /// The block at this position fails wherever it runs. Its job goes on without it, and fails at the end.
+    BlockFailed(JobId, u64),
     /// A job cannot be finished, and gets no more devices.
     Failed(JobId, Fault),
     /// A device fell silent, and its leases were taken back.

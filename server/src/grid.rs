@@ -17,8 +17,8 @@ use crate::data_folder::random_key;
 use crate::dispatch::{Dispatcher, PowerCaps};
 use crate::identity::Identity;
 use crate::jobs::{
-    Assembler, FollowUps, GarbageCollector, HaloRelay, Importer, Intake, Lifecycle, Previews,
-    Statuses,
+    Assembler, FollowUps, GarbageCollector, HaloRelay, Importer, Intake, Lifecycle, Partials,
+    Previews, Statuses,
 };
 use crate::metrics::Metrics;
 use crate::monitoring::{FleetView, MetricsExporter, PowerView, StorageMonitor};
@@ -57,6 +57,7 @@ pub struct Grid {
     pub statuses: Arc<Statuses>,
     pub lifecycle: Arc<Lifecycle>,
     pub assembler: Arc<Assembler>,
+    pub partials: Arc<Partials>,
     pub previews: Arc<Previews>,
     pub collector: Arc<GarbageCollector>,
     pub fleet: Arc<FleetView>,
@@ -120,15 +121,18 @@ impl Grid {
             dispatcher.clone(),
             commits.clone(),
         ));
-        let collector = Arc::new(GarbageCollector::new(
-            store.clone(),
-            blobs.clone(),
-            identity.clone(),
-            dispatcher.clone(),
-            settings.clone(),
-            previews.clone(),
-            garbage.clone(),
-        ));
+        let partials = Arc::new(Partials::new(store.clone(), assembler.clone(), garbage.clone()));
+        let collector = Arc::new(GarbageCollector {
+            store: store.clone(),
+            blobs: blobs.clone(),
+            identity: identity.clone(),
+            dispatcher: dispatcher.clone(),
+            settings: settings.clone(),
+            previews: previews.clone(),
+            partials: partials.clone(),
+            wake: garbage.clone(),
+            orphan_lock: Default::default(),
+        });
         let intake = Arc::new(Intake {
             store: store.clone(),
             blobs: blobs.clone(),
@@ -223,6 +227,7 @@ impl Grid {
             statuses,
             lifecycle,
             assembler,
+            partials,
             previews,
             collector,
             fleet,

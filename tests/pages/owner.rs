@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::{assert_console_has_only, browser_of, copyable, visit, wait_for_mistake};
 use crate::support::browser::Browser;
-use crate::support::grid::Grid;
+use crate::support::grid::{Grid, medium_job};
 use crate::support::postgres::Database;
+use crate::support::proxy::{Proxy, Record};
 use crate::support::scripted::Scripted;
 use crate::support::work_dir::WorkDir;
 use crate::support::{fixture, until};
@@ -184,4 +185,21 @@ fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_onc
     browser.press("Start the job");
     until("it is submitted", || grid.get("jobs/3").status().is_success().then_some(()));
     grid.finish(JobId(3));
+}
+
+#[test]
+fn a_cancelled_jobs_partial_result_is_described_and_downloaded() {
+    let grid = Grid::start(Database::Sqlite);
+    let proxy = Proxy::start(&grid.link, Record { gate: Some(1), ..Record::default() });
+    let job = grid.submit(&medium_job());
+    let _agent = grid.agent_via("a", &proxy.link);
+    grid.wait_for_progress(job, 0.0);
+    grid.cancel(job);
+    let browser = browser_of(&grid, &grid.admin());
+    visit(&browser, &grid, "jobs/1");
+    browser.press("Partial result");
+    browser.wait_for_text("of 247 blocks. Pixels that have no samples are transparent");
+    browser.press("Download PNG");
+    assert!(browser.downloaded("job-1-partial.png").starts_with(b"\x89PNG"));
+    assert_console_has_only(&browser, &[]);
 }

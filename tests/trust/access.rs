@@ -78,6 +78,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("GET /api/v1/jobs/{id}/attempts",     [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/hosts",        [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/result",       [401, 401, 401, 403, 404, 409, 409]),
+    ("POST /api/v1/jobs/{id}/partial",     [401, 401, 401, 403, 404, 409, 409]),
     ("GET /api/v1/jobs/{id}/frames",       [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/preview",      [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/timeline",     [401, 401, 401, 403, 404, 200, 200]),

@@ -58,7 +58,7 @@ impl World<'_> {
                 Effect::EpochEnded(_) => self.end_epoch(),
                 Effect::Decided(verdict) => self.store.apply(verdict),
                 Effect::Failed(..) => self.has_failed = true,
-                Effect::Expired(_) | Effect::FrameEnded(..) => {}
+                Effect::Expired(_) | Effect::FrameEnded(..) | Effect::BlockFailed(..) => {}
             }
         }
         solutions.into_iter().for_each(|solution| self.handle(Event::Planned(solution)));

@@ -123,6 +123,10 @@ impl ProgressView {
             self.bar.suspend(|| note(format_args!("warning: {}", printable_lines(problem))));
             self.last_problem.clone_from(problem);
         }
+        if let Some(new @ [_, ..]) = job.warnings.get(self.warnings_shown..) {
+            self.bar.suspend(|| print_warnings(new));
+            self.warnings_shown = job.warnings.len();
+        }
         if let Some(warning) = lateness(job).filter(|_| !self.is_lateness_shown) {
             self.bar.suspend(|| note(format_args!("warning: {warning}")));
             self.is_lateness_shown = true;

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use idlegrid_api::JobStatus;
+use idlegrid_api::{JobState, JobStatus};
 use idlegrid_client::rest::Client;
+use idlegrid_common::JobId;
 use idlegrid_console::{Outcome, note};
 use serde_json::{Value, json};
 
@@ -59,6 +60,33 @@ pub async fn save(
     );
     json["frames"] = json!(frames.paths());
     Ok((frames.summary(), json))
+}
+
+/// Saves what a job has so far, and says what is missing. Returns what was written, in words and as JSON.
+pub async fn save_partial(
+    client: &Client,
+    job: &JobStatus,
+    output: &OutputFile,
+) -> Result<(String, Value)> {
+    let partial = client.make_partial(job.id).await?;
+    let (written, mut json) = match FrameFiles::of(client, job, output) {
+        frames @ Some(_) => save(client, job, output, frames).await?,
+        None => {
+            client.download_partial(job.id, &partial.key, output.format, &output.path).await?;
+            let json = json!({"job": job.id, "output": output.path.to_string_lossy()});
+            (output.path.display().to_string(), json)
+        }
+    };
+    json["partial"] =
+        json!({"summary": partial.summary, "missing_iterations": partial.missing_iterations});
+    Ok((format!("{written}, a partial result. {}", printable(&partial.summary)), json))
+}
+
+/// The job's status, if it has failed or been cancelled with some of its blocks computed.
+pub(crate) async fn ended_partly(client: &Client, id: JobId) -> Option<JobStatus> {
+    let job = client.status(id).await.ok()?;
+    (matches!(job.state, JobState::Failed | JobState::Cancelled) && job.progress > 0.0)
+        .then_some(job)
 }
 
 /// A sentence on the energy that a job has used.

@@ -21,8 +21,9 @@ use tokio_util::sync::CancellationToken;
 use crate::flags::{PolicyFlags, RemoteFlags, RuleFlags};
 use crate::output::OutputFile;
 use crate::private_grid::{AgentFlags, KEPT_DAYS, PrivateGrid, WorkFolder};
-use crate::progress::OnDeviceFailure;
-use crate::results::wait_and_save;
+use crate::progress::{OnDeviceFailure, print_arrays};
+use crate::results::{ended_partly, wait_and_save};
+use crate::terminal::print_warnings;
 use crate::{trial, unless_stopped};
 
 const JOB: &str = "Job";
@@ -33,8 +34,11 @@ const SCHEDULING: &str = "Scheduling";
 pub struct RunFlags {
     /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array.
     /// Frames are numbered (OUT-0001.png, or in the place of ####), or go into a .zip or .exr.zip
-    #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser(), display_order = 0)]
-    output: OutputFile,
+    #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser(), display_order = 0, required_unless_present = "detach")]
+    output: Option<OutputFile>,
+    /// Submit the job to a server, print its number, and do not wait for it
+    #[arg(long, conflicts_with_all = ["agents", "device", "threads", "fresh"], help_heading = JOB)]
+    detach: bool,
 
     /// What to call the job in lists [default: its main file and its size]
     #[arg(long, help_heading = JOB)]
@@ -88,6 +92,9 @@ impl RunFlags {
     ) -> LocalBoxFuture<'static, Result<Outcome>> {
         Box::pin(async move {
             let spec = self.applied_to(spec)?;
+            let Some(output) = self.output.as_ref().filter(|_| !self.detach) else {
+                return unless_stopped(&stop, self.submit_and_detach(&spec, &upload)).await;
+            };
             let server = if self.agents == AgentFlags::default() {
                 self.remote.client()?
             } else {
@@ -95,11 +102,11 @@ impl RunFlags {
                 self.remote.reject_server_flag(why)?;
                 None
             };
-            self.output.check_writable()?;
-            self.output.check_not_in_upload(&spec, &upload)?;
+            output.check_writable()?;
+            output.check_not_in_upload(&spec, &upload)?;
             match server {
-                Some(client) => self.run_on_server(&client, &spec, &upload, &stop).await,
-                None => self.run_on_private_grid(&spec, &upload, &stop).await,
+                Some(client) => self.run_on_server(&client, &spec, &upload, output, &stop).await,
+                None => self.run_on_private_grid(&spec, &upload, output, &stop).await,
             }
         })
     }
@@ -111,7 +118,9 @@ impl RunFlags {
             (_, Some(_)) => bail!(UsageError("--cost-map is for renders".into())),
             (_, None) => {}
         }
-        self.output.check_format(&spec)?;
+        if let Some(output) = &self.output {
+            output.check_format(&spec)?;
+        }
         let (rule, rule_params) =
             self.rule.applied_to(spec.rule, spec.rule_params, spec.kind.spec_mut().params())?;
         let spec = JobSpec {
@@ -145,22 +154,44 @@ impl RunFlags {
         }
     }
 
+    async fn submit_and_detach(&self, spec: &JobSpec, upload: &Upload) -> Result<Outcome> {
+        let advice = "--detach needs a server, since a private grid ends with its command; see `idlegrid login`";
+        let client = self.remote.client()?.ok_or_else(|| UsageError(advice.into()))?;
+        self.check_kernel(spec, upload).await?;
+        let job = client.submit(spec, upload).await?;
+        let id = job.id;
+        print_arrays(&job.arrays);
+        print_warnings(&job.warnings);
+        let flag = self.output.as_ref().map(|output| format!(" -o {}", output.path.display()));
+        note(format_args!(
+            "Job {id} is submitted. Follow it with `idlegrid jobs watch {id}`, and save its result with \
+             `idlegrid jobs download {id}{}`.",
+            flag.unwrap_or_default()
+        ));
+        Ok(Outcome { text: id.to_string(), json: json!({"job": id, "warnings": job.warnings}) })
+    }
+
     async fn run_on_server(
         &self,
         client: &Client,
         spec: &JobSpec,
         upload: &Upload,
+        output: &OutputFile,
         stop: &CancellationToken,
     ) -> Result<Outcome> {
         unless_stopped(stop, self.check_kernel(spec, upload)).await?;
         let began = Instant::now();
         let job = unless_stopped(stop, client.submit(spec, upload)).await?;
         let id = job.id;
-        let waiting = wait_and_save(client, job, &self.output, began, OnDeviceFailure::Wait);
+        let waiting = wait_and_save(client, job, output, began, OnDeviceFailure::Wait);
         let outcome = unless_stopped(stop, waiting).await;
         if stop.is_cancelled() {
             note(format_args!(
                 "Job {id} stays on the grid: see `idlegrid jobs watch {id}` and `idlegrid jobs cancel {id}`."
+            ));
+        } else if outcome.is_err() && ended_partly(client, id).await.is_some() {
+            note(format_args!(
+                "`idlegrid jobs download {id} --partial` saves what job {id} has computed."
             ));
         }
         // A script needs the job's number in order to follow it up.
@@ -178,10 +209,11 @@ impl RunFlags {
         &self,
         spec: &JobSpec,
         upload: &Upload,
+        output: &OutputFile,
         stop: &CancellationToken,
     ) -> Result<Outcome> {
         if matches!(&spec.kind, JobKind::Render(render) if render.layers)
-            && self.output.format != Format::Exr
+            && output.format != Format::Exr
         {
             note("warning: only an EXR has layers, and a private grid keeps no other file");
         }
@@ -199,7 +231,7 @@ impl RunFlags {
         let grid = grid?;
         let running = async {
             checked?;
-            grid.run_job(spec, upload, &self.output).await
+            grid.run_job(spec, upload, output).await
         };
         let outcome = unless_stopped(stop, running).await;
         match outcome {

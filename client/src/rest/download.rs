@@ -26,14 +26,16 @@ pub fn partial_path(path: &Path, tag: &str) -> PathBuf {
 pub(super) struct JobDownload<'a> {
     pub client: &'a Client,
     pub id: JobId,
-    pub part: Part,
+    pub part: Part<'a>,
     pub path: &'a Path,
 }
 
 /// Which file of a job.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub(super) enum Part<'a> {
     Result(Format),
+    /// The partial result that has this key.
+    Partial(&'a str, Format),
     /// The frame of an animation that has this number.
     Frame(u32, Format),
     /// The zip of the files that it was made from.
@@ -64,6 +66,7 @@ impl<'a> JobDownload<'a> {
     fn request(&self) -> RequestBuilder {
         let suffix = match self.part {
             Part::Result(format) => format!("/result?format={format}"),
+            Part::Partial(key, format) => format!("/result?format={format}&partial={key}"),
             Part::Frame(number, format) => format!("/result?format={format}&frame={number}"),
             Part::Inputs => "/inputs/download".into(),
         };

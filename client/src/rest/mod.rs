@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idlegrid_api::spec::JobSpec;
-use idlegrid_api::{Format, Frame, JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
+use idlegrid_api::{
+    Format, Frame, JOB_HEADER, JobChange, JobStatus, Page, PartialResult, Timeline, Traffic,
+};
 use idlegrid_common::{Address, Backoff, JobId};
 use idlegrid_files::Upload;
 pub use reqwest::Method;
@@ -168,6 +170,23 @@ impl Client {
     /// Saves a job's result. The file appears at `path` only once it is complete.
     pub async fn download(&self, id: JobId, format: Format, path: &Path) -> Result<()> {
         JobDownload { client: self, id, part: Part::Result(format), path }.save().await
+    }
+
+    /// Has the server make a partial result of what a job has so far. There is no timeout, since that can be slow.
+    pub async fn make_partial(&self, id: JobId) -> Result<PartialResult> {
+        let request = self.endpoint.request(Method::POST, &format!("jobs/{id}/partial"));
+        http::call(request).await.map_err(with_advice)
+    }
+
+    /// Saves the partial result that has this `key`.
+    pub async fn download_partial(
+        &self,
+        id: JobId,
+        key: &str,
+        format: Format,
+        path: &Path,
+    ) -> Result<()> {
+        JobDownload { client: self, id, part: Part::Partial(key, format), path }.save().await
     }
 
     /// Saves a zip of the files that a job was made from.

@@ -2,19 +2,26 @@
 
 use std::fmt::Write;
 
-use idlegrid_common::{Scalar, with_scalar};
+use idlegrid_common::{BlockRange, RangeSet, Scalar, with_scalar};
 
 /// Writes an array as CSV, piece by piece. Each number reads back as exactly what it was.
 pub struct CsvWriter {
     scalar: Scalar,
     columns: u64,
     written: u64,
+    empty_rows: RangeSet,
 }
 
 impl CsvWriter {
     /// An array with two axes gets a line for each row, and any other one line.
     pub fn new(scalar: Scalar, shape: &[u64]) -> Self {
-        Self { scalar, columns: shape.last().map_or(1, |&columns| columns.max(1)), written: 0 }
+        let columns = shape.last().map_or(1, |&columns| columns.max(1));
+        Self { scalar, columns, written: 0, empty_rows: RangeSet::default() }
+    }
+
+    /// Leaves the cells of these rows empty.
+    pub fn with_empty_rows(self, empty_rows: RangeSet) -> Self {
+        Self { empty_rows, ..self }
     }
 
     /// A first line with these names, or nothing if there are none.
@@ -31,8 +38,15 @@ impl CsvWriter {
     pub fn write(&mut self, numbers: &[u8]) -> String {
         let mut text = String::new();
         for number in numbers.chunks_exact(self.scalar.bytes()) {
+            let row = self.written / self.columns;
             self.written += 1;
             let end = if self.written.is_multiple_of(self.columns) { '\n' } else { ',' };
+            if self.empty_rows.covers(BlockRange::new(row, row + 1)) {
+                // Readers skip a blank line, which would shift every later row.
+                text += if self.columns == 1 { "\"\"" } else { "" };
+                text.push(end);
+                continue;
+            }
             // `Debug` gives very large and small floats an exponent.
             with_scalar!(self.scalar, T => {
                 write!(text, "{:?}{end}", bytemuck::pod_read_unaligned::<T>(number)).ok()

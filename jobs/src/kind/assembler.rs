@@ -4,7 +4,7 @@ use std::path::Path;
 
 use idlegrid_api::Format;
 use idlegrid_common::{BlockRange, RangeSet, Work};
-use idlegrid_files::{Content, Result, ResultBuffer, refuse};
+use idlegrid_files::{Content, Result, ResultBuffer};
 
 /// A job's output in each format that is stored for it.
 pub type Outputs = Vec<(Format, Content)>;
@@ -14,13 +14,9 @@ pub trait Assembler: Send {
     /// Takes those of the blocks in `range` that are `accepted`. `results` has all of `range`.
     fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()>;
 
-    /// Makes the output files.
-    fn finish(self: Box<Self>) -> Result<Outputs>;
-}
-
-/// The blocks whose results make one frame. A stepped job's only frame is its last epoch.
-pub fn frame_blocks(work: &Work, frame: u32) -> BlockRange {
-    work.order.frame(work.tiling().map_or(frame, |tiling| tiling.epochs() - 1))
+    /// Makes the output files. For a partial result, `missing` has the ids of the blocks that were never added,
+    /// counted from the frame's first. The files must not show those as if they had been computed.
+    fn finish(self: Box<Self>, missing: &RangeSet) -> Result<Outputs>;
 }
 
 /// The usual assembler: it puts a frame's results in the order of their block ids, and then calls `write`.
@@ -28,27 +24,24 @@ pub struct InOrder<F> {
     work: Work,
     blocks: BlockRange,
     result_buffer: ResultBuffer,
-    missing: RangeSet,
     write: F,
 }
 
-impl<F: FnOnce(&Work, ResultBuffer) -> Result<Outputs> + Send + 'static> InOrder<F> {
-    pub fn start(work: &Work, frame: u32, drafts: &Path, write: F) -> Result<Box<dyn Assembler>> {
-        let blocks = frame_blocks(work, frame);
+impl<F: FnOnce(&Work, ResultBuffer, &RangeSet) -> Result<Outputs> + Send + 'static> InOrder<F> {
+    pub fn start(
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+        write: F,
+    ) -> Result<Box<dyn Assembler>> {
         let block_bytes = work.result_bytes();
         let result_buffer =
             ResultBuffer::new(blocks.len() * block_bytes as u64, block_bytes, drafts)?;
-        Ok(Box::new(Self {
-            work: work.clone(),
-            blocks,
-            result_buffer,
-            missing: blocks.into(),
-            write,
-        }))
+        Ok(Box::new(Self { work: work.clone(), blocks, result_buffer, write }))
     }
 }
 
-impl<F: FnOnce(&Work, ResultBuffer) -> Result<Outputs> + Send> Assembler for InOrder<F> {
+impl<F: FnOnce(&Work, ResultBuffer, &RangeSet) -> Result<Outputs> + Send> Assembler for InOrder<F> {
     fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
         let order = self.work.order;
         let size = self.work.result_bytes();
@@ -62,15 +55,11 @@ impl<F: FnOnce(&Work, ResultBuffer) -> Result<Outputs> + Send> Assembler for InO
                 self.result_buffer.put(at, &results[offset(position)..offset(end)])?;
                 position = end;
             }
-            self.missing.remove(part);
         }
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Outputs> {
-        if let Some(range) = self.missing.iter().next() {
-            refuse!("no result is stored for blocks {range}");
-        }
-        (self.write)(&self.work, self.result_buffer)
+    fn finish(self: Box<Self>, missing: &RangeSet) -> Result<Outputs> {
+        (self.write)(&self.work, self.result_buffer, missing)
     }
 }

@@ -2,6 +2,7 @@
 
 mod assembler;
 mod canvas;
+mod gaps;
 mod plan;
 mod prepared;
 
@@ -10,11 +11,12 @@ use std::path::Path;
 
 use idlegrid_api::HeatMap;
 use idlegrid_api::spec::Size;
-use idlegrid_common::{BlockId, Work};
+use idlegrid_common::{BlockId, BlockRange, Work};
 use idlegrid_files::{Content, Result};
 
-pub use self::assembler::{Assembler, InOrder, Outputs, frame_blocks};
+pub use self::assembler::{Assembler, InOrder, Outputs};
 pub use self::canvas::{Canvas, as_codes};
+pub use self::gaps::{Coverage, Gaps, fill_value};
 pub use self::plan::{Plan, Sliced};
 pub use self::prepared::Prepared;
 use crate::array::ArrayReader;
@@ -36,8 +38,18 @@ pub trait Kind {
     /// false for any code that an owner wrote.
     fn server_can_compute(&self) -> bool;
 
-    /// Starts to gather the results of one frame, counted from 0. A job that is no animation has only one.
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>>;
+    /// Starts to gather the results of some `blocks`: a whole job, one frame, or one checkpoint.
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>>;
+
+    /// Tells the owner what a partial result lacks, and how its files show that.
+    fn describe_gaps(&self, _work: &Work, coverage: &Coverage) -> Gaps {
+        coverage.describe("")
+    }
 
     /// Says which part of the job the block at `position` is, for an error message.
     fn describe_block(&self, _work: &Work, _position: u64) -> Option<String> {

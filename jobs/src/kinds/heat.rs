@@ -4,13 +4,13 @@ use std::io;
 use std::path::Path;
 
 use idlegrid_api::spec::HeatSpec;
-use idlegrid_common::{Scalar, Work};
+use idlegrid_common::{BlockRange, Scalar, Work};
 use idlegrid_files::{Result, refuse};
 use idlegrid_kernels::heat::{self, KERNEL_F32, KERNEL_F64};
 
 use crate::array::{Array, ArrayReader, npy};
 use crate::floats::reals;
-use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results};
 use crate::plate::{self, Plate};
 
 /// Every host gets all the runs of a mask, at 8 bytes each.
@@ -33,8 +33,17 @@ impl Kind for HeatSpec {
         false
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
-        InOrder::start(work, frame, drafts, plate::outputs)
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, blocks, drafts, |work, tiles, _| plate::outputs(work, tiles))
+    }
+
+    fn describe_gaps(&self, work: &Work, coverage: &Coverage) -> Gaps {
+        plate::describe_checkpoint(work, coverage)
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {

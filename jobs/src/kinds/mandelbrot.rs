@@ -6,7 +6,7 @@ use std::path::Path;
 
 use idlegrid_api::spec::{MandelbrotSpec, Size};
 use idlegrid_api::{Format, HeatMap};
-use idlegrid_common::{BlockId, Scalar, Work};
+use idlegrid_common::{BlockId, BlockRange, RangeSet, Scalar, Work};
 use idlegrid_files::{Content, Result, ResultBuffer, refuse};
 use idlegrid_kernels::mandelbrot::{
     KERNEL_F32, KERNEL_F64, SHAPE, SMOOTHING_STEPS, TILE_HEIGHT, TILE_WIDTH,
@@ -16,12 +16,17 @@ use rayon::prelude::*;
 
 use crate::array::{ArrayReader, npy};
 use crate::floats::within;
-use crate::kind::{Assembler, Canvas, InOrder, Kind, Picture, Plan, Prepared, Results, as_codes};
+use crate::kind::{
+    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Plan, Prepared, Results, as_codes,
+};
 
 /// `f32` is precise enough while a pixel is at least this wide, which is about eighty ulps near 2.
 const FLOAT_PIXEL: f64 = 1e-5;
 /// Under this, neighbouring pixels are the same double.
 const DOUBLE_PIXEL: f64 = 4e-16;
+
+/// The count of a pixel that has not been computed.
+const MISSING_STEPS: u32 = u32::MAX;
 
 /// The most cells along a heat map, and the most steps that it may take.
 const HEAT_SIDE: u32 = 160;
@@ -44,9 +49,22 @@ impl Kind for MandelbrotSpec {
         true
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
         let spec = self.clone();
-        InOrder::start(work, frame, drafts, move |_, results| outputs(&spec, results))
+        InOrder::start(work, blocks, drafts, move |_, results, missing| {
+            outputs(&spec, results, missing)
+        })
+    }
+
+    fn describe_gaps(&self, _work: &Work, coverage: &Coverage) -> Gaps {
+        coverage.describe(&format!(
+            "Their pixels are transparent, and their counts are {MISSING_STEPS}."
+        ))
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
@@ -166,12 +184,18 @@ fn place_of(spec: &MandelbrotSpec, block: BlockId) -> String {
     format!("the {TILE_WIDTH}x{TILE_HEIGHT} pixels from x = {x}, y = {y}")
 }
 
-fn outputs(spec: &MandelbrotSpec, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
+fn outputs(
+    spec: &MandelbrotSpec,
+    mut result_buffer: ResultBuffer,
+    missing: &RangeSet,
+) -> Result<Vec<(Format, Content)>> {
+    result_buffer.fill(missing, &MISSING_STEPS.to_le_bytes())?;
+    let colour_type = if missing.is_empty() { png::ColorType::Rgb } else { png::ColorType::Rgba };
     let Size { width, height } = spec.size;
     let mut array = result_buffer.draft();
     let mut picture = result_buffer.draft();
     array.write_all(&npy::header(Scalar::U32, &[height.into(), width.into()]))?;
-    let mut png = png_writer(&mut picture, spec.size, png::ColorType::Rgb)?;
+    let mut png = png_writer(&mut picture, spec.size, colour_type)?;
     let mut rows = png.stream_writer_with_size(1 << 16).map_err(io::Error::from)?;
 
     let mut rows_left = height as usize;
@@ -185,7 +209,13 @@ fn outputs(spec: &MandelbrotSpec, result_buffer: ResultBuffer) -> Result<Vec<(Fo
         array
             .write_all(pixels.iter().map(|[steps, _]| *steps).collect::<Vec<_>>().as_flattened())?;
         let colours = pixels.par_iter().map(|&pixel| colour(spec, pixel));
-        rows.write_all(colours.collect::<Vec<_>>().as_flattened())
+        if missing.is_empty() {
+            return rows.write_all(colours.collect::<Vec<_>>().as_flattened());
+        }
+        let with_alpha = |([r, g, b], [steps, _]): ([u8; 3], &[[u8; 4]; 2])| {
+            [r, g, b, if *steps == MISSING_STEPS.to_le_bytes() { 0 } else { u8::MAX }]
+        };
+        rows.write_all(colours.zip(&pixels).map(with_alpha).collect::<Vec<_>>().as_flattened())
     })?;
     rows.finish().map_err(io::Error::from)?;
     png.finish().map_err(io::Error::from)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use idlegrid_api::Format;
 use idlegrid_api::spec::SleepSpec;
-use idlegrid_common::{BlockShape, Work};
+use idlegrid_common::{BlockRange, BlockShape, Work};
 use idlegrid_files::{Content, Result, Upload, refuse};
 use idlegrid_kernels::sleep::KERNEL;
 
@@ -29,8 +29,13 @@ impl Kind for SleepSpec {
         false
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
-        InOrder::start(work, frame, drafts, |_, results| outputs(&results.into_floats()?))
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, blocks, drafts, |_, results, _| outputs(&results.into_floats()?))
     }
 }
 

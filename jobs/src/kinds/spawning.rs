@@ -13,7 +13,7 @@ use idlegrid_files::{Content, Result, refuse};
 use idlegrid_kernels::custom::{KERNEL, SPAWNING};
 
 use crate::array::{ArrayReader, npy};
-use crate::kind::{Assembler, Kind, Outputs, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, Kind, Outputs, Plan, Prepared, Results};
 use crate::opencl::body::Source;
 use crate::opencl::layout::result_type;
 use crate::opencl::program::reduction;
@@ -46,8 +46,20 @@ impl Kind for SpawningSpec {
         false
     }
 
-    fn assembler(&self, _work: &Work, _frame: u32, _drafts: &Path) -> Result<Box<dyn Assembler>> {
+    fn assembler(
+        &self,
+        _work: &Work,
+        _blocks: BlockRange,
+        _drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
         Ok(Box::new(Reducer { spec: self.clone(), layout: Layout::of(self), rows: Vec::new() }))
+    }
+
+    fn describe_gaps(&self, _work: &Work, coverage: &Coverage) -> Gaps {
+        let blocks = idlegrid_common::words::count(coverage.present, "block");
+        Gaps::in_words(format!(
+            "It is the reduction of the {blocks} so far, without the tasks that were still to run."
+        ))
     }
 }
 
@@ -245,7 +257,7 @@ impl Assembler for Reducer {
     }
 
     /// Block numbers depend on timing, so the outputs are sorted first, to be summed in the same order every time.
-    fn finish(self: Box<Self>) -> Result<Outputs> {
+    fn finish(self: Box<Self>, _missing: &RangeSet) -> Result<Outputs> {
         let spec = &self.spec;
         let mut rows: Vec<_> = self.rows.chunks_exact(self.layout.totals.len()).collect();
         rows.sort_unstable();

@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 
 use idlegrid_api::spec::SteppedSpec;
-use idlegrid_common::{Scalar, Work};
+use idlegrid_common::{BlockRange, Scalar, Work};
 use idlegrid_files::Result;
 use idlegrid_kernels::custom::{KERNEL, STEPPED};
 
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results};
 use crate::opencl::body::Source;
 use crate::opencl::wrapping::{Recipe, Wrapping};
 use crate::plate::{self, Plate};
@@ -31,8 +31,17 @@ impl Kind for SteppedSpec {
         false
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
-        InOrder::start(work, frame, drafts, plate::outputs)
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, blocks, drafts, |work, tiles, _| plate::outputs(work, tiles))
+    }
+
+    fn describe_gaps(&self, work: &Work, coverage: &Coverage) -> Gaps {
+        plate::describe_checkpoint(work, coverage)
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {

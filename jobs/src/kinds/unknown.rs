@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use idlegrid_api::spec::UnknownSpec;
-use idlegrid_common::Work;
+use idlegrid_common::{BlockRange, Work};
 use idlegrid_files::{Result, refuse};
 
 use crate::array::ArrayReader;
@@ -29,7 +29,12 @@ impl Kind for UnknownSpec {
         false
     }
 
-    fn assembler(&self, _work: &Work, _frame: u32, _drafts: &Path) -> Result<Box<dyn Assembler>> {
+    fn assembler(
+        &self,
+        _work: &Work,
+        _blocks: BlockRange,
+        _drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
         refuse!("{UNKNOWN}")
     }
 }

@@ -10,7 +10,7 @@ use exr::meta::header::Header;
 use exr::meta::{BlockDescription, MetaData};
 use exr::prelude::Compression;
 use idlegrid_api::spec::Size;
-use idlegrid_common::BlockId;
+use idlegrid_common::{BlockId, RangeSet};
 use idlegrid_files::{Content, JobError, Result, ResultBuffer};
 use idlegrid_kernels::pathtrace::TILE;
 use rayon::prelude::*;
@@ -30,32 +30,46 @@ pub struct Picture {
     blocks: ResultBuffer,
     /// The block number of each tile in the first pass, listed row by row.
     tiles: Vec<u32>,
+    /// How many samples each tile's pixels have, by the tile's block number in the first pass.
+    samples: Vec<u32>,
+    /// Whether the files get an alpha channel only because some tiles have no samples.
+    adds_alpha: bool,
 }
 
 impl Picture {
-    /// `blocks` holds the results of one frame.
-    pub fn new(layout: Layout, blocks: ResultBuffer) -> Self {
+    /// `blocks` holds the results of one frame, with zeros for those that are `missing`.
+    pub fn new(layout: Layout, blocks: ResultBuffer, missing: &RangeSet) -> Self {
         let across = layout.size().width.div_ceil(TILE);
         let mut tiles = vec![0; layout.tiling.tiles() as usize];
         for tile in 0..layout.tiling.tiles() {
             let [left, top] = layout.place_of(BlockId(tile.into())).corner;
             tiles[(top / TILE * across + left / TILE) as usize] = tile;
         }
-        Self { layout, blocks, tiles }
+        let mut samples = vec![layout.tiling.samples; tiles.len()];
+        for block in missing.positions() {
+            samples[block as usize % tiles.len()] -= layout.place_of(BlockId(block)).samples;
+        }
+        let adds_alpha = !layout.alpha && samples.contains(&0);
+        Self { layout, blocks, tiles, samples, adds_alpha }
+    }
+
+    /// The layout of the files' pixels.
+    fn written(&self) -> Layout {
+        Layout { alpha: self.layout.alpha || self.adds_alpha, ..self.layout }
     }
 
     /// Writes the PNG and the EXR. The EXR is uncompressed, because noisy floats shrink little and
     /// the job's owner is waiting.
     pub fn files(mut self, display: Display) -> Result<[Content; 2]> {
         let size = self.layout.size();
-        let colour = if self.layout.alpha { png::ColorType::Rgba } else { png::ColorType::Rgb };
+        let colour = if self.written().alpha { png::ColorType::Rgba } else { png::ColorType::Rgb };
         let mut png_file = self.blocks.draft();
         let mut png = png_writer(&mut png_file, size, colour)?;
         let mut png_rows = png.stream_writer_with_size(WRITE_BYTES).map_err(io::Error::from)?;
         let mut exr_file = BufWriter::with_capacity(WRITE_BYTES, self.blocks.scratch_file()?);
 
-        let (header, channels) = exr_header(self.layout);
-        let row_length = size.width as usize * self.layout.values();
+        let (header, channels) = exr_header(self.written());
+        let row_length = size.width as usize * self.written().values();
         let write = |meta: MetaData, chunks: &mut _| {
             let mut lines = meta.enumerate_ordered_header_block_indices();
             for band in 0..size.height.div_ceil(TILE) as usize {
@@ -107,20 +121,37 @@ impl Picture {
             }
             totals.iter_mut().zip(&sums).for_each(|(total, &sum)| *total += f64::from(sum));
         }
-        let samples = f64::from(self.layout.tiling.samples);
+        let samples_at = |column: usize| self.samples[self.tiles[band * across + column] as usize];
         let mut values = vec![0.0; SIDE.min(height as usize - band * SIDE) * width * each];
         for (y, row) in values.chunks_mut(width * each).enumerate() {
-            for (piece, tile) in row.chunks_mut(SIDE * each).zip(totals.chunks(tile_length)) {
+            let pieces = row.chunks_mut(SIDE * each).zip(totals.chunks(tile_length));
+            for (column, (piece, tile)) in pieces.enumerate() {
+                let samples = f64::from(samples_at(column).max(1));
                 let means = tile[y * SIDE * each..].iter().map(|total| (total / samples) as f32);
                 piece.iter_mut().zip(means).for_each(|(value, mean)| *value = mean);
+                let all = self.layout.tiling.samples;
+                if self.layout.layers && samples_at(column) < all {
+                    // Depth comes from the first sample alone, multiplied by the number of all samples.
+                    let depths = piece.iter_mut().skip(each - 1).step_by(each);
+                    depths.for_each(|depth| *depth *= samples as f32 / all as f32);
+                }
             }
         }
-        Ok(values)
+        if !self.adds_alpha {
+            return Ok(values);
+        }
+        let mut with_alpha = Vec::with_capacity(values.len() / each * (each + 1));
+        for (at, pixel) in values.chunks(each).enumerate() {
+            with_alpha.extend(&pixel[..3]);
+            with_alpha.push(f32::from(samples_at(at % width / SIDE) > 0));
+            with_alpha.extend(&pixel[3..]);
+        }
+        Ok(with_alpha)
     }
 
     fn codes(&self, values: &[f32], display: Display) -> Vec<u8> {
-        let pixels = values.par_chunks(self.layout.values()).with_min_len(4096);
-        if self.layout.alpha {
+        let pixels = values.par_chunks(self.written().values()).with_min_len(4096);
+        if self.written().alpha {
             let code =
                 |p: &[f32]| unpremultiply([p[0], p[1], p[2], p[3]], |rgb| display.codes(rgb));
             return pixels.map(code).collect::<Vec<_>>().into_flattened();

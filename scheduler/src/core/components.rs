@@ -57,7 +57,9 @@ impl Scheduler {
         let Some(job) = self.jobs.get_mut(job_id) else { return };
         let is_ready = job.is_ready_to_finish();
         job.announce_frames(|frame| self.effects.push(Effect::FrameEnded(job_id, frame)));
-        if is_ready {
+        if let Some(fault) = job.faults.failed_blocks.final_fault().filter(|_| is_ready) {
+            self.change_job(job_id, |job| job.faults.fail(fault));
+        } else if is_ready {
             let ((), change) = job.change(JobState::finish);
             let verdicts = self.verifier.reward(&job.ledger);
             self.on_job_changed(job_id, change);

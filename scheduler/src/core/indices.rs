@@ -29,6 +29,11 @@ impl Scheduler {
     }
 
     pub(super) fn on_job_changed(&mut self, job_id: JobId, change: Change) {
+        for position in change.newly_failed {
+            self.effects.push(Effect::BlockFailed(job_id, position));
+            // It may have been the last block that the job was waiting for.
+            self.agenda.add(FollowUp::Verify, job_id);
+        }
         if let Some(fault) = change.new_fault {
             self.effects.push(Effect::Failed(job_id, fault));
         }

@@ -24,7 +24,7 @@ pub use self::frames::{Frames, Learning};
 pub(crate) use self::reports::busy_seconds;
 pub use self::spec::{JobSetup, Progress, Share};
 use crate::Obstacle;
-use crate::blocks::{Costs, WeightedSet};
+use crate::blocks::{Costs, WeightedSet, block};
 use crate::fleet::{Classes, Device, Record, Voter, Workers};
 use crate::placement::Placer;
 use crate::rules::{self, ChunkRule};
@@ -95,6 +95,8 @@ impl Phase {
 #[must_use]
 pub(crate) struct Change {
     pub new_fault: Option<Fault>,
+    /// The positions of the blocks that have been set aside.
+    pub newly_failed: Vec<u64>,
     pub has_more_to_lease: bool,
     /// Any change of a stepped job may end its epoch.
     pub is_stepped: bool,
@@ -154,13 +156,27 @@ impl JobState {
         let was_unleased = unleased(self);
         let had_failed = self.faults.fault().is_some();
         let outcome = edit(self);
+        if !had_failed {
+            self.set_failed_block_aside();
+        }
         self.follow_ledger();
         let change = Change {
+            newly_failed: self.faults.failed_blocks.take_new(),
             new_fault: self.faults.fault().filter(|_| !had_failed),
             has_more_to_lease: unleased(self) > was_unleased,
             is_stepped: self.gang.is_some(),
         };
         (outcome, change)
+    }
+
+    /// Lets the job go on without a block that has just failed it. The ledger counts that block as accepted, so
+    /// that nobody is given it again. A job whose blocks are built on each other cannot go on.
+    fn set_failed_block_aside(&mut self) {
+        let ledger = &self.ledger;
+        let can_skip = |at| !ledger.is_irrevocable() && !ledger.accepted().covers(block(at));
+        if let Some(position) = self.faults.set_aside(can_skip) {
+            self.ledger.assume_accepted(block(position));
+        }
     }
 
     fn follow_ledger(&mut self) {
@@ -259,7 +275,7 @@ impl JobState {
             self.touch_frames(BlockRange::new(0, self.ledger.blocks()));
         }
         if let Some(frames) = &mut self.frames {
-            frames.announce(&self.ledger, self.faults.fault().is_some(), on_end);
+            frames.announce(&self.ledger, &self.faults, on_end);
         }
     }
 
@@ -348,7 +364,7 @@ impl JobState {
     }
 
     pub fn progress(&self, now: Duration) -> Progress {
-        let stored = self.ledger.accepted().len();
+        let stored = self.ledger.accepted().len() - self.faults.failed_blocks.all().len();
         let gang = self.gang.as_deref();
         let migrations = self.placer.as_ref().map(Placer::migrations);
         let time_left = gang.map_or_else(|| self.time_left(), |gang| gang.time_left(now));

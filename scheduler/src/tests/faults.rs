@@ -20,7 +20,9 @@ fn a_block_that_fails_everywhere_is_named_after_a_few_tries_and_no_host_is_blame
             let job = grid.submit(rule, count, Share::default());
             grid.jobs[job].poison = blocks(poison, poison + 1);
             grid.run_until(|grid| grid.jobs[job].fault.is_some());
-            assert_eq!(grid.jobs[job].fault, Some(Fault::Block(poison)), "{rule}, {hosts} hosts");
+            let fault = Fault::AllBut { latest: poison, count: 1 };
+            assert_eq!(grid.jobs[job].fault, Some(fault), "{rule}, {hosts} hosts");
+            assert_eq!(grid.jobs[job].accepted.len(), count - 1);
             assert!(failures(&grid) <= 10, "{rule}, {hosts} hosts: {}", failures(&grid));
 
             grid.run_for(Duration::from_secs(6));
@@ -29,6 +31,19 @@ fn a_block_that_fails_everywhere_is_named_after_a_few_tries_and_no_host_is_blame
             assert_eq!(grid.harness.progress(next as u64).devices, hosts as u64);
         }
     }
+}
+
+#[test]
+fn a_job_goes_on_without_several_bad_blocks_but_not_without_a_hundred() {
+    let run = |bad: u64| {
+        let mut grid = TestGrid::new(4, 1);
+        let job = grid.submit(Rule::Adaptive, 40_000, Share::default());
+        grid.jobs[job].poison = (0..bad).map(|at| crate::blocks::block(300 * at + 50)).collect();
+        grid.run_until(|grid| grid.jobs[job].fault.is_some());
+        (grid.jobs[job].fault.unwrap(), grid.jobs[job].accepted.len())
+    };
+    assert!(matches!(run(5), (Fault::AllBut { count: 5, .. }, 39_995)), "{:?}", run(5));
+    assert!(matches!(run(120), (Fault::Block(_) | Fault::Everywhere(_), _)), "{:?}", run(120));
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn verdict(hosts: u64, failing: u64, count: u64, in_build: bool) -> Option<Fault
     }
     harness.effects.iter().find_map(|effect| match effect {
         Effect::Failed(_, fault) => Some(*fault),
+        Effect::BlockFailed(_, position) => Some(Fault::Block(*position)),
         _ => None,
     })
 }

@@ -33,6 +33,15 @@ fn every_frame_ends_through_any_mishap_under_every_rule_and_map() {
 }
 
 #[test]
+fn a_block_that_fails_everywhere_costs_only_its_own_frame() {
+    let mut grid = TestGrid::new(4, 1);
+    let job = grid.submit_loop(animation(Rule::Adaptive, 6, 640, None), Share::default());
+    grid.jobs[job].poison = blocks(1300, 1301);
+    grid.run_until(|grid| grid.jobs[job].fault.is_some());
+    assert_eq!(Vec::from_iter(grid.jobs[job].ended.clone()), [0, 1, 3, 4, 5]);
+}
+
+#[test]
 fn frames_end_in_turn_all_through_the_job_and_no_host_waits_between_them() {
     let mut grid = TestGrid::new(3, 1);
     // A frame takes the fleet two seconds.

@@ -127,6 +127,11 @@ impl Ledger {
         Self { is_irrevocable: true, ..self }
     }
 
+    /// Whether the job's blocks are built on each other's results.
+    pub fn is_irrevocable(&self) -> bool {
+        self.is_irrevocable
+    }
+
     /// How many blocks the job has.
     pub fn blocks(&self) -> u64 {
         self.blocks

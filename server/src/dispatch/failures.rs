@@ -20,6 +20,8 @@ pub struct Failures {
     /// The host, device and cause of the latest failure of a build or a launch.
     latest_in_kernel: String,
     is_checking_inputs: bool,
+    /// What the owner is told once a block has been set aside.
+    warning: Option<String>,
 }
 
 impl Failures {
@@ -48,6 +50,21 @@ impl Failures {
         self.devices = HashSet::new();
     }
 
+    /// The job goes on without the block at `position`, which explains the failures so far.
+    pub(super) fn on_block_failed(&mut self, position: u64, spec: &JobSpec, work: &Work) {
+        self.on_progress();
+        if self.warning.is_none() {
+            let cause = self.explain(Fault::Block(position), spec, work);
+            self.warning =
+                Some(format!("the job will fail, but computes its other blocks first: {cause}"));
+        }
+    }
+
+    /// A warning if the job is going on without a block.
+    pub fn warning(&self) -> Option<String> {
+        self.warning.clone()
+    }
+
     /// Returns true if the job's inputs are to be checked now: after its first failure, unless a check is under
     /// way.
     pub(super) fn begin_input_check(&mut self) -> bool {
@@ -69,6 +86,11 @@ impl Failures {
                  its floats differ by more than rounding between devices, raise its `tolerance`",
                 name(position)
             ),
+            Fault::AllBut { latest, count } => {
+                let cause = self.explain(Fault::Block(latest), spec, work);
+                let failed = idlegrid_common::words::count(count, "block");
+                return format!("{cause}. Everything but {failed} is computed");
+            }
             Fault::Build => "the kernel fails before its first iteration".to_owned(),
             Fault::Block(position) if work.needs.custom => {
                 format!("the kernel fails in {}", name(position))

@@ -222,6 +222,11 @@ impl Dispatcher {
                 }
             }
             Effect::Finished(job_id) => self.follow_up(FollowUp::Finish(job_id)),
+            Effect::BlockFailed(job_id, position) => {
+                if let Some(job) = state.jobs.get_mut(&job_id) {
+                    job.failures.on_block_failed(position, &job.stored.spec, &job.work);
+                }
+            }
             Effect::Failed(job_id, fault) => {
                 if let Some(job) = state.jobs.get(&job_id) {
                     self.fail(job_id, job.failures.explain(fault, &job.stored.spec, &job.work));

@@ -107,6 +107,7 @@ pub async fn app(
         .routes(routes!(jobs::accept_job))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(results::get_result))
+        .routes(routes!(results::make_partial_result))
         .routes(routes!(results::list_frames))
         .routes(routes!(jobs::list_attempts))
         .routes(routes!(jobs::list_contributions))

@@ -1,14 +1,15 @@
 //! Turns the accepted attempts of a job, or of one frame, into output files.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use idlegrid_api::spec::JobSpec;
 use idlegrid_api::{Format, JobStatus};
-use idlegrid_common::{Digest, JobId, Work};
-use idlegrid_files::JobError;
-use idlegrid_jobs::Assembly;
+use idlegrid_common::{BlockRange, Digest, JobId, Work};
+use idlegrid_files::{Content, JobError};
+use idlegrid_jobs::{Assembly, Gaps};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
@@ -134,6 +135,24 @@ impl Assembler {
         Ok(made)
     }
 
+    /// Makes output files from those of some `blocks` that are stored now, with the others marked. `None` if too
+    /// few are stored.
+    pub(super) async fn make_partial_outputs(
+        &self,
+        job: &JobStatus,
+        work: &Work,
+        blocks: BlockRange,
+    ) -> Result<Option<(Vec<(Format, BlobGuard)>, Gaps)>> {
+        let _permit = self.permits.acquire().await;
+        self.commits.flush_verdicts().await?;
+        let attempts = 0..=self.store.last_attempt(job.id).await?;
+        let assembly = self.gather(job.id, &job.spec, work, blocks, &attempts).await?;
+        let Some((outputs, gaps)) = spawn_blocking(|| assembly.finish_partly()).await?? else {
+            return Ok(None);
+        };
+        Ok(Some((self.keep(outputs).await?, gaps)))
+    }
+
     async fn assemble(
         &self,
         job_id: JobId,
@@ -141,13 +160,30 @@ impl Assembler {
         work: &Work,
         &OutputPart { frame, ref attempts }: &OutputPart,
     ) -> Result<Vec<(Format, BlobGuard)>> {
+        let blocks = Assembly::blocks_of(work, frame);
+        let assembly = self.gather(job_id, spec, work, blocks, attempts).await?;
+        let finish = || {
+            crash_point("assembly");
+            assembly.finish()
+        };
+        self.keep(spawn_blocking(finish).await??).await
+    }
+
+    /// Reads the accepted results of some `blocks`, from the `attempts` with these ids.
+    async fn gather(
+        &self,
+        job_id: JobId,
+        spec: &JobSpec,
+        work: &Work,
+        blocks: BlockRange,
+        attempts: &RangeInclusive<u64>,
+    ) -> Result<Assembly> {
         let spec = spec.clone();
         let copy = work.clone();
         let drafts = self.blobs.drafts();
         // Each result is added on another thread while the next is read.
-        let mut adding = spawn_blocking(move || Assembly::of_frame(spec, copy, frame, &drafts));
+        let mut adding = spawn_blocking(move || Assembly::of_blocks(spec, copy, blocks, &drafts));
         let mut first = *attempts.start();
-        let blocks = Assembly::blocks_of(work, frame);
         let mut reader = ResultReader::new(&self.blobs);
         loop {
             let page = self.store.results(job_id, first..=*attempts.end(), blocks, PAGE).await?;
@@ -170,12 +206,10 @@ impl Assembler {
                 adding = spawn_blocking(add);
             }
         }
-        let assembly = adding.await??;
-        let finish = || {
-            crash_point("assembly");
-            assembly.finish()
-        };
-        let outputs = spawn_blocking(finish).await??;
+        Ok(adding.await??)
+    }
+
+    async fn keep(&self, outputs: Vec<(Format, Content)>) -> Result<Vec<(Format, BlobGuard)>> {
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
         });

@@ -10,7 +10,7 @@ use anyhow::Result;
 use idlegrid_common::{AccountId, Digest, JobId};
 use tokio::sync::{Mutex, Notify};
 
-use super::Previews;
+use super::{Partials, Previews};
 use crate::background::{retry, run_to_completion};
 use crate::blobs::Blobs;
 use crate::dispatch::Dispatcher;
@@ -24,33 +24,21 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const BLOBS_AT_ONCE: usize = 500;
 
 pub struct GarbageCollector {
-    store: Arc<Store>,
-    blobs: Blobs,
-    identity: Identity,
-    dispatcher: Arc<Dispatcher>,
-    settings: Arc<SettingsCache>,
-    previews: Arc<Previews>,
+    pub store: Arc<Store>,
+    pub blobs: Blobs,
+    pub identity: Identity,
+    pub dispatcher: Arc<Dispatcher>,
+    pub settings: Arc<SettingsCache>,
+    pub previews: Arc<Previews>,
+    pub partials: Arc<Partials>,
     /// Notified when there may be something to delete.
-    wake: Arc<Notify>,
+    pub wake: Arc<Notify>,
     /// Held while orphans are listed or resolved. Without it, a blob that is listed again while it is being
     /// resolved would be struck off the list.
-    orphan_lock: Mutex<()>,
+    pub orphan_lock: Mutex<()>,
 }
 
 impl GarbageCollector {
-    pub fn new(
-        store: Arc<Store>,
-        blobs: Blobs,
-        identity: Identity,
-        dispatcher: Arc<Dispatcher>,
-        settings: Arc<SettingsCache>,
-        previews: Arc<Previews>,
-        wake: Arc<Notify>,
-    ) -> Self {
-        let orphan_lock = Mutex::new(());
-        Self { store, blobs, identity, dispatcher, settings, previews, wake, orphan_lock }
-    }
-
     pub async fn run(self: Arc<Self>) {
         loop {
             let retention = self.settings.job_retention();
@@ -118,6 +106,7 @@ impl GarbageCollector {
             tracing::info!("job {id} was deleted");
         }
         self.previews.forget(id);
+        self.partials.forget(id);
         Ok(())
     }
 
@@ -136,13 +125,14 @@ impl GarbageCollector {
                 self.mark_deleted(id).await?;
             }
         }
+        self.partials.forget_expired();
         self.store.release_unused_files().await?;
         while self.store.purge_some().await? {}
         while self.store.prune_some(self.settings.history_retention()).await? {}
         let inputs =
             self.dispatcher.state().jobs.values().flat_map(|job| job.work.files()).collect();
         self.blobs.trim_cache(inputs).await?;
-        // A commit or a submission that failed leaves behind blobs that no row refers to.
+        // Partial results, and commits and submissions that failed, leave blobs that no row refers to.
         for some in self.blobs.written().chunks(BLOBS_AT_ONCE) {
             let _orphans = self.orphan_lock.lock().await;
             self.store.add_orphans(&self.store.unused_among(some).await?).await?;

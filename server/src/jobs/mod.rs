@@ -6,6 +6,7 @@
 //! | [`Statuses`] | says how a job stands |
 //! | [`Lifecycle`] | changes, cancels and ends a job |
 //! | [`Assembler`] | turns stored results into output files |
+//! | [`Partials`] | makes and keeps partial results |
 //! | [`FollowUps`] | carries out what the dispatcher decides about a job |
 //! | [`HaloRelay`] | passes a stepped job's halos and tiles between devices |
 //! | [`Previews`] | makes previews and heat maps |
@@ -20,6 +21,7 @@ mod halo_relay;
 mod importer;
 mod intake;
 mod lifecycle;
+mod partials;
 mod previews;
 mod status;
 #[cfg(test)]
@@ -32,5 +34,6 @@ pub use self::halo_relay::HaloRelay;
 pub use self::importer::{Importer, memory_limit};
 pub use self::intake::{Intake, Submission, Submitted};
 pub use self::lifecycle::{Change, Lifecycle};
+pub use self::partials::Partials;
 pub use self::previews::Previews;
 pub use self::status::{Statuses, no_such_job, state_of};

@@ -133,6 +133,7 @@ impl Statuses {
         let state = self.dispatcher.state();
         let open = state.jobs.get(&job.id);
         let progress = state.scheduler.progress(job.id).filter(|_| !job.state.is_final());
+        let failed_block = open.and_then(|job| job.failures.warning());
         let check_warnings = job.checking.into_iter().flat_map(Checking::warnings);
         let check_warnings = check_warnings.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
         let JobReasons { all: reasons, obstacle } = progress
@@ -167,7 +168,7 @@ impl Statuses {
             seconds_left,
             devices: computing.map_or(0, |progress| progress.devices),
             spec: job.spec,
-            warnings: job.warnings.into_iter().chain(check_warnings).collect(),
+            warnings: job.warnings.into_iter().chain(failed_block).chain(check_warnings).collect(),
             arrays: job.arrays,
             checking: job.checking.map(Checking::report),
             flagged: job.is_flagged,

@@ -114,6 +114,13 @@ impl Store {
             .collect()
     }
 
+    /// The id of a job's latest attempt, or 0 if it has none.
+    pub async fn last_attempt(&self, job: JobId) -> Result<u64> {
+        let query = sqlx::query("SELECT id FROM attempts WHERE job = $1 ORDER BY id DESC LIMIT 1");
+        let rows = query.bind(job.0.cast_signed()).fetch_all(&self.readers).await?;
+        rows.first().map_or(Ok(0), |row| number(row, "id"))
+    }
+
     /// One attempt, with its result.
     pub async fn result(&self, job: JobId, id: AttemptId) -> Result<(Attempt, StoredResult)> {
         let query = sqlx::query("SELECT * FROM attempts WHERE job = $1 AND id = $2")

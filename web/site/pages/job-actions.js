@@ -6,7 +6,7 @@ import { date } from "../lib/format.js";
 import { KINDS } from "../lib/kinds.js";
 import { button } from "../parts/bits.js";
 import { editDialog } from "../parts/edit-form.js";
-import { confirm } from "../parts/forms.js";
+import { confirm, dialog } from "../parts/forms.js";
 import { PRIORITY } from "../parts/job-options.js";
 import { framesOf } from "../parts/player.js";
 import { DEADLINE } from "../parts/power.js";
@@ -22,6 +22,8 @@ export function actions(job, show) {
   const act = (action) => call("POST", `jobs/${id}/${action}`).then(show);
   const kind = KINDS.get(spec.kind);
   const again = kind && h("a", { class: "button", href: `#/new/${spec.kind}?from=${id}` }, "Run again");
+  const partial =
+    state !== "done" && job.progress > 0 && formats.length > 0 && button("Partial result", () => offerPartial(job));
   if (!ended_ms) {
     /** @type {(option: FormOption, remark?: string) => () => Promise<void>} */
     const change = (option, remark) => () =>
@@ -37,7 +39,7 @@ export function actions(job, show) {
       : undefined;
     const loss = framesOf(spec)
       ? "The frames that have ended can still be downloaded."
-      : "It gives no result.";
+      : "What it has computed can still be downloaded.";
     const accept = () =>
       confirm(
         "Accept it unchecked?",
@@ -60,6 +62,7 @@ export function actions(job, show) {
         : button("Pause", () => act("pause")),
       button("Priority", change({ ...PRIORITY, required: true })),
       !kind?.isChained && button("Deadline", change(DEADLINE, dueNow)),
+      partial,
       again,
       button("Cancel", () =>
         confirm("Cancel this job?", `It stops for good. ${loss}`, "Cancel the job", () => act("cancel")),
@@ -68,21 +71,42 @@ export function actions(job, show) {
   }
   const remove = () => call("DELETE", `jobs/${id}`).then(backToJobs);
   return [
-    state === "done" &&
-      formats.map((format, at) =>
-        h(
-          "a",
-          {
-            class: at ? "button" : "button primary",
-            href: address(`jobs/${id}/result?format=${format}`),
-            download: true,
-          },
-          `${at ? "" : "Download "}${format.toUpperCase()}${framesOf(spec) ? " zip" : ""}`,
-        ),
-      ),
+    state === "done" && downloadLinks(job),
+    partial,
     again,
     button("Delete", () =>
       confirm("Delete this job?", "Its result and its files go for good.", "Delete", remove),
     ),
   ];
+}
+
+/**
+ * A link for each format of a job's result.
+ * @param {JobStatus} job
+ * @param {string} [key] That of a partial result.
+ */
+function downloadLinks({ id, formats, spec }, key) {
+  return formats.map((format, at) =>
+    h(
+      "a",
+      {
+        class: at ? "button" : "button primary",
+        href: address(`jobs/${id}/result?format=${format}${key ? `&partial=${key}` : ""}`),
+        download: true,
+      },
+      `${at ? "" : "Download "}${format.toUpperCase()}${framesOf(spec) ? " zip" : ""}`,
+    ),
+  );
+}
+
+/**
+ * Has the server make a partial result, and shows what it lacks above the links to it.
+ * @param {JobStatus} job
+ */
+async function offerPartial(job) {
+  const { key, summary } = await call("POST", `jobs/${job.id}/partial`);
+  dialog("Partial result", (close) => [
+    h("p", {}, summary),
+    h("div", { class: "row end" }, button("Close", close), downloadLinks(job, key)),
+  ]);
 }

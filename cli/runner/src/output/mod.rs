@@ -58,6 +58,21 @@ impl OutputFile {
         Self { path: self.path.with_file_name(format!("{stem}.{extension}")), format: self.format }
     }
 
+    /// The file for a partial result that nobody has asked for, which must not pass for the whole one. It has
+    /// `-partial` before its extension, and a number too if that file exists.
+    pub(crate) fn for_partial(&self) -> Self {
+        let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
+        let extension = self.path.extension().unwrap_or_default().to_string_lossy();
+        let mut path = self.path.with_file_name(format!("{stem}-partial.{extension}"));
+        for number in 2.. {
+            if !path.exists() {
+                break;
+            }
+            path.set_file_name(format!("{stem}-partial-{number}.{extension}"));
+        }
+        Self { path, format: self.format }
+    }
+
     /// Parses the value of `-o`.
     pub fn parser() -> impl clap::builder::TypedValueParser<Value = Self> {
         clap::builder::TypedValueParser::try_map(

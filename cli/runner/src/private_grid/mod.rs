@@ -12,7 +12,7 @@ use idlegrid_agent::{Activity, Agent, DataFolder};
 use idlegrid_api::spec::{JobSpec, Verify};
 use idlegrid_api::{JobState, JobStatus};
 use idlegrid_client::rest::{Client, LARGE_FILE_BYTES};
-use idlegrid_common::JoinLink;
+use idlegrid_common::{JobId, JoinLink};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_server::{Borrower, Config, Places, Server, Timing};
@@ -22,9 +22,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::agent_flags::{AgentFlags, CustomKernels};
 pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder};
-use crate::output::OutputFile;
+use crate::output::{FrameFiles, OutputFile};
 use crate::progress::OnDeviceFailure;
-use crate::results::wait_and_save;
+use crate::results::{ended_partly, save_partial, wait_and_save};
 
 /// Agents report often, since calls on loopback are cheap and each one moves the progress bar.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -164,8 +164,25 @@ impl PrivateGrid {
                 }
             };
             let on_failure = OnDeviceFailure::GiveUp { devices: self.devices };
-            wait_and_save(&self.client, job, output, began, on_failure).await
+            let id = job.id;
+            let outcome = wait_and_save(&self.client, job, output, began, on_failure).await;
+            if outcome.is_err() {
+                self.save_what_is_computed(id, output).await;
+            }
+            outcome
         })
+    }
+
+    /// Saves a failed job's partial result beside its output, since the grid is about to be deleted.
+    async fn save_what_is_computed(&self, id: JobId, output: &OutputFile) {
+        let Some(job) = ended_partly(&self.client, id).await else { return };
+        // Numbered frames have been saved as they ended.
+        if FrameFiles::of(&self.client, &job, output).is_none() {
+            match save_partial(&self.client, &job, &output.for_partial()).await {
+                Ok((written, _)) => note(format_args!("Wrote {written}")),
+                Err(error) => note(format_args!("warning: no partial result is saved: {error:#}")),
+            }
+        }
     }
 
     /// The grid's latest job, unless it has failed or been cancelled.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
@@ -11,11 +11,10 @@ use idlegrid_common::JobId;
 use idlegrid_common::words::{duration, percent};
 use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::flags::RemoteFlags;
-use idlegrid_runner::output::{FrameFiles, OutputFile};
-use idlegrid_runner::progress::OnDeviceFailure;
+use idlegrid_runner::output::OutputFile;
+use idlegrid_runner::progress::{self, OnDeviceFailure};
 use idlegrid_runner::run::in_local_time;
-use idlegrid_runner::terminal::{advice_below, print_warnings, printable};
-use idlegrid_runner::{progress, results};
+use idlegrid_runner::terminal::{advice_below, printable};
 use serde::Serialize;
 use serde_json::json;
 
@@ -135,6 +134,9 @@ enum Action {
         /// The file to write: .png, .exr, .zip, .npy or .csv [default: job-ID.png or job-ID.npy]
         #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser())]
         output: Option<OutputFile>,
+        /// Save what a job that is not done has so far, with what is missing marked
+        #[arg(long)]
+        partial: bool,
     },
 }
 
@@ -208,21 +210,8 @@ impl Action {
                 Ok(Outcome { text: format!("Job {id} is deleted"), json: json!({"deleted": id}) })
             }
             Self::Report { id } => super::report::report(client, id).await,
-            Self::Download { id, output } => {
-                let job = client.status(id).await?;
-                print_warnings(&job.warnings);
-                // The formats come from the server, since this program may not know the job's kind.
-                let format = *job.formats.first().with_context(|| {
-                    format!("job {id} has no result in a format that this program knows")
-                })?;
-                let output = output
-                    .unwrap_or(OutputFile { path: format!("job-{id}.{format}").into(), format });
-                output.check_format_among(&job.formats, job.spec.frames().is_some())?;
-                output.check_writable()?;
-                output.check_not_named_in(&job.spec)?;
-                let frames = FrameFiles::of(client, &job, &output);
-                let (written, json) = results::save(client, &job, &output, frames).await?;
-                Ok(Outcome { text: format!("Wrote {written}"), json })
+            Self::Download { id, output, partial } => {
+                super::download::download(client, id, output, partial).await
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod download;
 mod files;
 mod manage;
 mod new;

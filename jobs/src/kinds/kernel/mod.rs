@@ -1,25 +1,24 @@
 //! `kind = "kernel"`: an owner's own loop.
 
 mod compare;
+mod output;
 mod trial;
 
 use std::io;
 use std::path::Path;
 
-use idlegrid_api::Format;
 use idlegrid_api::spec::KernelSpec;
-use idlegrid_common::{BlockId, Fold, SliceStride, Work};
-use idlegrid_files::{Content, Result, ResultBuffer};
+use idlegrid_common::{BlockRange, SliceStride, Work};
+use idlegrid_files::Result;
 use idlegrid_kernels::custom::KERNEL;
 
 use self::compare::is_close;
 pub use self::trial::{Sample, sample};
-use crate::array::{ArrayReader, npy};
-use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results, Sliced};
+use crate::array::ArrayReader;
+use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results, Sliced};
 use crate::opencl::body::Body;
-use crate::opencl::layout::{Layout, block_length, is_exact_sum, result_type};
+use crate::opencl::layout::{Layout, block_length};
 pub use crate::opencl::source::{MAX_SOURCE_BYTES, files_included};
-use crate::opencl::sum::ExactSum;
 use crate::opencl::{USUAL_OPERATIONS, program};
 
 /// The device memory for slices: enough for a launch that fills a GPU.
@@ -42,13 +41,24 @@ impl Kind for KernelSpec {
         false
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
         let spec = self.clone();
-        InOrder::start(work, frame, drafts, move |work, results| outputs(&spec, work, results))
+        InOrder::start(work, blocks, drafts, move |work, results, missing| {
+            output::outputs(&spec, work, results, missing)
+        })
+    }
+
+    fn describe_gaps(&self, work: &Work, coverage: &Coverage) -> Gaps {
+        output::describe_gaps(self, work, coverage)
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
-        place_of(self, work, work.order.block_at(position))
+        Some(output::place_of(self, work, work.order.block_at(position)))
     }
 }
 
@@ -83,49 +93,4 @@ fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> {
         time_limit: Some(spec.time_limit),
         ..plan
     })
-}
-
-/// Which iterations a block has.
-fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) -> Option<String> {
-    let length = block_length(work.kernel().shape, (*work.kernel().params.first()?).into());
-    let first = block * length;
-    let last = spec.iterations.min((block + 1) * length) - 1;
-    Some(if first == last {
-        format!("iteration {first}")
-    } else {
-        format!("iterations {first} to {last}")
-    })
-}
-
-fn outputs(
-    spec: &KernelSpec,
-    work: &Work,
-    result_buffer: ResultBuffer,
-) -> Result<Vec<(Format, Content)>> {
-    let scalar = result_type(spec.output.scalar, spec.reduce);
-    let count = spec.output.count.into();
-    let Some(reduce) = spec.reduce else {
-        let header = npy::header(scalar, &[spec.iterations, count]);
-        let file =
-            result_buffer.into_file(&header, spec.iterations * count * scalar.bytes() as u64)?;
-        return Ok(vec![(Format::Npy, file)]);
-    };
-    let blocks_at_a_time = ((1 << 20) / work.result_bytes()).max(1);
-    let totals = if is_exact_sum(spec) {
-        let mut sum =
-            ExactSum::new(scalar, count as usize, work.kernel().shape.values > spec.output.count);
-        result_buffer.each_run(blocks_at_a_time, |partials| {
-            sum.add(partials);
-            Ok(())
-        })?;
-        sum.finish()?
-    } else {
-        let mut fold = Fold::new(reduce, scalar.widest(), count as usize);
-        result_buffer.each_run(blocks_at_a_time, |partials| {
-            fold.add(partials);
-            Ok(())
-        })?;
-        fold.take(scalar)
-    };
-    Ok(vec![(Format::Npy, [npy::header(scalar, &[count]), totals].concat().into())])
 }

@@ -14,7 +14,9 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 use idlegrid_api::MAX_UPLOAD_BYTES;
 use idlegrid_api::spec::MatmulSpec;
-use idlegrid_common::{BlockId, BlockShape, ByteSize, Gather, Scalar, SliceStride, Work};
+use idlegrid_common::{
+    BlockId, BlockRange, BlockShape, ByteSize, Gather, Scalar, SliceStride, Work,
+};
 use idlegrid_files::{Result, refuse};
 use idlegrid_kernels::matmul::{KERNEL_F32, KERNEL_F64, ROWS, STRIP_BYTES};
 
@@ -22,7 +24,9 @@ use self::compare::is_close;
 use self::pack::{pack_columns, pack_rows};
 use self::product::outputs;
 use crate::array::{Array, ArrayReader, npy};
-use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results, Sliced};
+use crate::kind::{
+    Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results, Sliced, fill_value,
+};
 
 /// With these a block is some ten milliseconds of a core, and a panel a few MiB. Where the product is
 /// narrow one way, a tile is longer the other.
@@ -52,8 +56,20 @@ impl Kind for MatmulSpec {
         true
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
-        InOrder::start(work, frame, drafts, outputs)
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, blocks, drafts, |work, mut tiles, missing| {
+            tiles.fill(missing, &fill_value(work.kernel().shape.scalar).0)?;
+            outputs(work, tiles)
+        })
+    }
+
+    fn describe_gaps(&self, _work: &Work, coverage: &Coverage) -> Gaps {
+        coverage.describe("The entries that need them are NaN.")
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {

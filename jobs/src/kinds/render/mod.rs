@@ -8,14 +8,16 @@ use std::path::Path;
 
 use idlegrid_api::HeatMap;
 use idlegrid_api::spec::{RenderSpec, Size};
-use idlegrid_common::{BlockId, Work};
+use idlegrid_common::{BlockId, BlockRange, Work};
 use idlegrid_files::{Content, Result};
 use idlegrid_kernels::pathtrace::TILE;
 use idlegrid_kernels::tiles::TileFormat;
 use idlegrid_render::Display;
 
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, Canvas, InOrder, Kind, Picture, Plan, Prepared, Results};
+use crate::kind::{
+    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Plan, Prepared, Results,
+};
 
 impl Kind for RenderSpec {
     fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
@@ -36,11 +38,22 @@ impl Kind for RenderSpec {
         true
     }
 
-    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+    fn assembler(
+        &self,
+        work: &Work,
+        blocks: BlockRange,
+        drafts: &Path,
+    ) -> Result<Box<dyn Assembler>> {
         let spec = self.clone();
-        InOrder::start(work, frame, drafts, move |work, results| {
-            output::outputs(&spec, work, results)
+        InOrder::start(work, blocks, drafts, move |work, results, missing| {
+            output::outputs(&spec, work, results, missing)
         })
+    }
+
+    fn describe_gaps(&self, _work: &Work, coverage: &Coverage) -> Gaps {
+        coverage.describe(
+            "Pixels that have no samples are transparent, and those that have too few are noisier.",
+        )
     }
 
     fn describe_block(&self, work: &Work, position: u64) -> Option<String> {

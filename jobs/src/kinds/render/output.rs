@@ -2,7 +2,7 @@
 
 use idlegrid_api::Format;
 use idlegrid_api::spec::{RenderSpec, Size};
-use idlegrid_common::{BlockId, Work};
+use idlegrid_common::{BlockId, RangeSet, Work};
 use idlegrid_files::{Content, Result, ResultBuffer};
 use idlegrid_kernels::pathtrace::TILE;
 use idlegrid_render::{BlockPlace, Display, Layout, Picture};
@@ -37,7 +37,8 @@ pub(crate) fn outputs(
     spec: &RenderSpec,
     work: &Work,
     blocks: ResultBuffer,
+    missing: &RangeSet,
 ) -> Result<Vec<(Format, Content)>> {
-    let [png, exr] = Picture::new(Layout::of(work)?, blocks).files(Display::of(spec))?;
+    let [png, exr] = Picture::new(Layout::of(work)?, blocks, missing).files(Display::of(spec))?;
     Ok(vec![(Format::Png, png), (Format::Exr, exr)])
 }

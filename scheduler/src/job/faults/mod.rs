@@ -3,8 +3,11 @@
 //! The blocks of a failed launch become suspect. They are kept for devices that are known to work,
 //! and narrowed down as they fail again. A host that fails on them is an *accuser*. It becomes a
 //! *witness*, whose failure counts in full, once it has gone on to compute other blocks.
+//!
+//! A block that is found to fail everywhere is set aside, so that its owner still gets the others.
 
 mod custom_kernel;
+mod failed_blocks;
 
 use std::collections::BTreeSet;
 
@@ -12,6 +15,7 @@ use idlegrid_common::{BlockRange, DeviceId, RangeSet};
 
 pub(super) use self::custom_kernel::FleetSize;
 use self::custom_kernel::KernelFailures;
+use self::failed_blocks::FailedBlocks;
 use crate::fleet::Voter;
 
 /// This many voters must agree before a job is given up.
@@ -27,8 +31,15 @@ const MAX_SUSPECTS: usize = 16;
 /// Why a job cannot be finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The block at this position fails on hosts that are otherwise sound.
+    /// The block at this position fails on hosts that are otherwise sound, and the job cannot go on without it.
     Block(u64),
+    /// Every block is stored, but for some that fail on hosts that are otherwise sound.
+    AllBut {
+        /// The position of the one that was found last.
+        latest: u64,
+        /// How many there are.
+        count: u64,
+    },
     /// Every device fails. These are the blocks of one such failure.
     Everywhere(BlockRange),
     /// An owner's kernel does not build.
@@ -68,6 +79,7 @@ pub(crate) struct Faults {
     /// The voters that have had a launch fail, since a block was last stored.
     crashed: BTreeSet<Voter>,
     custom_kernel: KernelFailures,
+    pub failed_blocks: FailedBlocks,
     fault: Option<Fault>,
 }
 
@@ -80,6 +92,16 @@ impl Faults {
     /// Fails the job, unless it has failed already.
     pub fn fail(&mut self, fault: Fault) {
         self.fault.get_or_insert(fault);
+    }
+
+    /// If the job has just failed because of one block, and `can_skip` it, sets that block aside instead.
+    /// Returns the block.
+    pub(super) fn set_aside(&mut self, can_skip: impl FnOnce(u64) -> bool) -> Option<u64> {
+        let Some(Fault::Block(position)) = self.fault else { return None };
+        (can_skip(position) && self.failed_blocks.add(position)).then(|| {
+            self.fault = None;
+            position
+        })
     }
 
     /// Counts a failure against an owner's kernel. Call `on_failure` as well.
@@ -128,6 +150,7 @@ impl Faults {
 
     pub fn on_stored(&mut self, range: BlockRange, stored: &RangeSet) {
         self.custom_kernel.on_stored(range);
+        self.failed_blocks.on_stored(range);
         self.failing_again.clear();
         self.crashed.clear();
         self.suspects.retain(|suspect| !stored.covers(suspect.range));

@@ -7,6 +7,7 @@ use idlegrid_api::spec::CostMap;
 use idlegrid_common::{BlockRange, RangeSet};
 
 use self::forecast::Forecast;
+use super::faults::Faults;
 use crate::blocks::Costs;
 use crate::rules::Ask;
 use crate::verification::Ledger;
@@ -69,13 +70,15 @@ impl FrameState {
         self.touched.insert(BlockRange::new(start / size, end.div_ceil(size)));
     }
 
-    /// Calls `on_end` for each touched frame that has newly ended. No frame ends once the job
-    /// `has_failed`, since the failure may be a block on which hosts disagree.
-    pub fn announce(&mut self, ledger: &Ledger, has_failed: bool, mut on_end: impl FnMut(u32)) {
+    /// Calls `on_end` for each touched frame that has newly ended. A frame with a failed block never
+    /// ends. Nor does any once the job has failed, since the failure may be a block on which hosts disagree.
+    pub fn announce(&mut self, ledger: &Ledger, faults: &Faults, mut on_end: impl FnMut(u32)) {
         let size = self.frames.blocks;
         for index in std::mem::take(&mut self.touched).iter().flat_map(|run| run.start..run.end) {
             let frame = BlockRange::new(index, index + 1);
             let blocks = BlockRange::new(index * size, (index + 1) * size);
+            let has_failed = faults.fault().is_some()
+                || faults.failed_blocks.all().within(blocks).next().is_some();
             match (self.ended.covers(frame), ledger.accepted().covers(blocks)) {
                 (false, true) if !has_failed && !ledger.is_checking(blocks) => {
                     self.ended.insert(frame);

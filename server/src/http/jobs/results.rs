@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use idlegrid_api::spec::LAST_FRAME;
-use idlegrid_api::{Format, Frame, Page};
+use idlegrid_api::{Format, Frame, Page, PartialResult};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -26,6 +26,8 @@ pub struct ResultQuery {
     format: Option<Format>,
     /// Only this frame of an animation, which may still be running.
     frame: Option<u32>,
+    /// The `key` of a partial result, to download that.
+    partial: Option<String>,
 }
 
 /// Download a job's result, or one of its frames.
@@ -39,7 +41,7 @@ pub struct ResultQuery {
         (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV or a zip", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
         (status = NOT_FOUND, description = "There is no such job, or no such frame"),
         (status = CONFLICT, description = "The job is not done, or the frame has not ended"),
-        (status = GONE, description = "The file is lost or damaged, and so are the blocks that it was made of"),
+        (status = GONE, description = "The file is lost or damaged, and so are the blocks that it was made of; or the partial result has expired"),
     ))]
 pub async fn get_result(
     State(app): AppState,
@@ -53,7 +55,9 @@ pub async fn get_result(
     let store = &app.grid.store;
     let blobs = app.grid.blobs.for_caller(person.scope().is_none());
     let none = || ApiError::Conflict(format!("job {id} has no result: its state is {}", job.state));
+    let partial = query.partial.map(|key| app.grid.partials.get(id, &key)).transpose()?;
     let stem = format!("job-{id}");
+    let suffix = if partial.is_some() { "-partial" } else { "" };
     let (name, file) = match (query.frame, job.spec.frames()) {
         (Some(number), _) => {
             let (numbers, blob) = app.grid.statuses.frame(&job, number, format).await?;
@@ -67,7 +71,7 @@ pub async fn get_result(
         }
         (None, Some(numbers)) => {
             let frames = store.frames(id, 0, u32::MAX).await?;
-            if frames.is_empty() || !job.state.is_final() {
+            if frames.is_empty() || !(job.state.is_final() || partial.is_some()) {
                 return Err(none());
             }
             let mut files = Vec::new();
@@ -78,24 +82,53 @@ pub async fn get_result(
                     app.grid.assembler.intact_output(&job, index, format, blob, false).await?;
                 files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
             }
-            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, None, files))
+            (format!("{stem}{suffix}.{format}.zip"), download::send_as_zip(blobs, None, files))
         }
         (None, None) => {
             let stored_as = if format == Format::Csv { Format::Npy } else { format };
-            let output = store.output(id, stored_as).await?.ok_or_else(none)?;
-            let output = app
-                .grid
-                .assembler
-                .intact_output(&job, 0, stored_as, output, format == stored_as)
-                .await?;
-            let file = match format {
-                Format::Csv => download::send_as_csv(&blobs, output, job.spec.headings()).await?,
-                _ => download::send(&blobs, output, format.media_type(), &headers).await?,
+            let output = match &partial {
+                Some(partial) => partial.file(stored_as).ok_or_else(none)?,
+                None => {
+                    let output = store.output(id, stored_as).await?.ok_or_else(none)?;
+                    let assembler = &app.grid.assembler;
+                    assembler.intact_output(&job, 0, stored_as, output, format == stored_as).await?
+                }
             };
-            (format!("{stem}.{format}"), file)
+            let file = if format == Format::Csv {
+                let missing = partial.and_then(|it| it.description.missing_iterations.clone());
+                download::send_as_csv(
+                    &blobs,
+                    output,
+                    job.spec.headings(),
+                    missing.unwrap_or_default(),
+                )
+                .await?
+            } else {
+                download::send(&blobs, output, format.media_type(), &headers).await?
+            };
+            (format!("{stem}{suffix}.{format}"), file)
         }
     };
     Ok(([(CONTENT_DISPOSITION, download::attachment(&name))], file))
+}
+
+/// Make a partial result, from what a job has so far.
+///
+/// The job may be in any state. Download the result with `GET result?partial=KEY`. It is kept for an hour, unless
+/// a newer one of the same job replaces it, or the server restarts.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/partial", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "Its key, and what it lacks", body = PartialResult),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "The job has no results, or no complete frame or checkpoint"),
+    ))]
+pub async fn make_partial_result(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<PartialResult>, ApiError> {
+    let job = app.grid.statuses.get(id, Duration::ZERO).await?;
+    app.grid.partials.make(&job).await.map(Json)
 }
 
 /// List the frames of an animation that have ended, in order.

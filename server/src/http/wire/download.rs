@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_range_header::parse_range_header_with_max_ranges;
 use idlegrid_api::Format;
-use idlegrid_common::Digest;
+use idlegrid_common::{Digest, RangeSet};
 use idlegrid_files::{Bundle, Content};
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::array::npy::Header;
@@ -114,12 +114,20 @@ pub fn send_as_zip(
     ([(CONTENT_TYPE, "application/zip")], Body::from_stream(pieces)).into_response()
 }
 
-/// Turns a stored `.npy` into text as it goes out.
-pub async fn send_as_csv(blobs: &Blobs, digest: Digest, headings: &[String]) -> Result<Response> {
+/// Turns a stored `.npy` into text as it goes out. If it has rows, those that are `missing` are left empty.
+pub async fn send_as_csv(
+    blobs: &Blobs,
+    digest: Digest,
+    headings: &[String],
+    missing: RangeSet,
+) -> Result<Response> {
     let content = blobs.content(digest).await?;
     let size = content.length;
     let header = Header::read(&content)?;
     let mut writer = CsvWriter::new(header.scalar, &header.shape);
+    if header.shape.len() == 2 {
+        writer = writer.with_empty_rows(missing);
+    }
     let text = blobs.stream(digest, header.start..size).map_ok(move |piece| writer.write(&piece));
     let text = stream::iter([Ok(CsvWriter::heading(headings))]).chain(text);
     Ok(([(CONTENT_TYPE, Format::Csv.media_type())], Body::from_stream(text)).into_response())

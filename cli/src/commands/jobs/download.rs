@@ -1,0 +1,46 @@
+//! `idlegrid jobs download`.
+
+use anyhow::{Context, Result, ensure};
+use idlegrid_api::JobState;
+use idlegrid_client::rest::Client;
+use idlegrid_common::JobId;
+use idlegrid_console::Outcome;
+use idlegrid_runner::output::{FrameFiles, OutputFile};
+use idlegrid_runner::results;
+use idlegrid_runner::terminal::print_warnings;
+
+pub async fn download(
+    client: &Client,
+    id: JobId,
+    output: Option<OutputFile>,
+    allows_partial: bool,
+) -> Result<Outcome> {
+    let job = client.status(id).await?;
+    print_warnings(&job.warnings);
+    let is_done = job.state == JobState::Done;
+    let is_partial = allows_partial && !is_done;
+    let is_animation = job.spec.frames().is_some();
+    // The formats come from the server, since this program may not know the job's kind.
+    let format = *job
+        .formats
+        .first()
+        .with_context(|| format!("job {id} has no result in a format that this program knows"))?;
+    let suffix = if is_partial && !is_animation { "-partial" } else { "" };
+    let output =
+        output.unwrap_or(OutputFile { path: format!("job-{id}{suffix}.{format}").into(), format });
+    output.check_format_among(&job.formats, is_animation)?;
+    output.check_writable()?;
+    output.check_not_named_in(&job.spec)?;
+    ensure!(
+        is_done || is_partial || is_animation || job.progress == 0.0,
+        "job {id} has no result: its state is {}; --partial saves what it has so far",
+        job.state
+    );
+    let (written, json) = match is_partial {
+        true => results::save_partial(client, &job, &output).await?,
+        false => {
+            results::save(client, &job, &output, FrameFiles::of(client, &job, &output)).await?
+        }
+    };
+    Ok(Outcome { text: format!("Wrote {written}"), json })
+}
