@@ -91,6 +91,17 @@ fn small() -> String {
 }
 
 #[test]
+fn a_trace_with_suspended_tasks_is_possible_only_if_the_scenario_has_tasks() {
+    let folder = scratch();
+    let farm = fs::read_to_string(fixture("scenarios/tasks/farm-1.json")).unwrap();
+    audited(&write(folder.path(), &farm), "adaptive");
+    let plain = write(folder.path(), farm.replace("\"tasks\"", "\"ignored\""));
+    let mut audit = tool("audit_trace.py");
+    let log = Process::ends_with(audit.arg(plain).arg(folder.path().join("t.jsonl")), 1).log();
+    assert!(log.contains("faster than its speed"), "{log}");
+}
+
+#[test]
 fn every_rules_trace_is_possible_and_an_impossible_one_is_caught() {
     let folder = scratch();
     let scenario = write(folder.path(), format!("\u{feff}{}\r\n", small()));

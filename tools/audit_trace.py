@@ -17,6 +17,8 @@ from typing import NotRequired, TypedDict
 TOLERANCE = 1e-3
 # The run is divided into this many equal periods, to measure how much its power varies.
 BINS = 20
+# The seconds for which a host keeps a suspended task.
+LONGEST_SUSPENSION = 1800
 
 
 class Host(TypedDict):
@@ -31,6 +33,7 @@ class Scenario(TypedDict):
     cost: list[float]
     hosts: list[Host]
     deadline: NotRequired[float]
+    tasks: NotRequired[bool]
 
 
 class Stretch(TypedDict):
@@ -41,6 +44,7 @@ class Stretch(TypedDict):
     end: float
     sent: float | None
     blocks: list[int]
+    suspended: NotRequired[int]
 
 
 def windows(host: Host) -> list[tuple[float, float]]:
@@ -77,6 +81,15 @@ def find_violation(stretch: Stretch, host: Host, work: float, free_at: float) ->
     return None
 
 
+def resumes(stretch: Stretch, before: Stretch, host: Host) -> bool:
+    """Whether a stretch goes on with the task that its host suspended in the stretch before."""
+    first = stretch["blocks"][0] if stretch["blocks"] else stretch.get("suspended")
+    left, came = before["end"], stretch["start"]
+    has_vanished = any(how == "vanish" and left - TOLERANCE <= (end or 0) <= came for _, end, how in host["online"])
+    is_kept = came - left <= LONGEST_SUSPENSION and not has_vanished
+    return is_kept and first is not None and first == before.get("suspended")
+
+
 def least_energy(hosts: list[Host], work: float, deadline: float) -> float:
     """The joules needed to meet the deadline, if the most efficient hosts are used first."""
     joules = 0.0
@@ -105,10 +118,15 @@ def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
     cost = [profile[i * len(profile) // count] for i in range(count)]
     arrived = [math.inf] * count
     free_at = [0.0] * len(hosts)
+    # Each host's last stretch, and the work in it that went to no finished block.
+    latest: dict[int, tuple[Stretch, float]] = {}
     for stretch in sorted(trace, key=lambda stretch: (stretch["start"], stretch["end"])):
         index = stretch["host"]
         sent = stretch["sent"]
         work = sum(cost[i] for i in stretch["blocks"])
+        if scenario.get("tasks") and index in latest and resumes(stretch, latest[index][0], hosts[index]):
+            work -= latest[index][1]
+        latest[index] = stretch, (stretch["end"] - stretch["start"]) * hosts[index]["speed"] - work
         if problem := find_violation(stretch, hosts[index], work, free_at[index]):
             sys.exit(f"host {index} at {stretch['start']}: {problem}")
         free_at[index] = stretch["end"]

@@ -15,6 +15,7 @@ const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summe
 #[serde(default)]
 pub struct Job {
     kind: Kind,
+    tasks: bool,
     size: u8,
     rule: Rule,
     params: RuleParams,
@@ -98,6 +99,7 @@ impl Job {
             needs: work.needs.clone(),
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::none() },
             frames,
+            has_tasks: self.tasks && work.block_input().is_none(),
             ..JobSetup::new(costs, self.rule, self.params.clone())
         }
     }

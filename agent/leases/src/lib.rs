@@ -59,6 +59,12 @@ pub enum Stage<'a> {
     Computing(&'a Run),
 }
 
+/// A task that is frozen while its device is away.
+pub struct SuspendedTask {
+    grant: Grant,
+    range: BlockRange,
+}
+
 struct HeldLease {
     grant: Grant,
     unstarted: RangeSet,
@@ -224,6 +230,27 @@ impl LeaseTable {
             let in_build = matches!(stage, Stage::Building);
             self.failures.push(Failure { lease, message, range, in_build });
         }
+    }
+
+    /// Gives up every block but those of a running task. A call that says that the device is leaving then still
+    /// claims that task, which tells the server that it is suspended. Returns `None` if it is no longer wanted.
+    pub fn suspend(&mut self, task: &Run) -> Option<SuspendedTask> {
+        let is_wanted = self.is_wanted(task);
+        for held in &mut self.held {
+            held.give_up();
+        }
+        let held =
+            self.held.iter_mut().find(|held| is_wanted && held.grant.lease.id == task.lease)?;
+        held.running = task.range.into();
+        Some(SuspendedTask { grant: held.grant.clone(), range: task.range })
+    }
+
+    /// Takes up a task that an earlier table suspended. The next call claims it.
+    pub fn resume(&mut self, SuspendedTask { grant, range }: SuspendedTask) -> Run {
+        let run = Run { lease: grant.lease.id, job_id: grant.lease.job_id, range };
+        let unstarted = RangeSet::default();
+        self.held.push(HeldLease { grant, unstarted, running: range.into(), block_time: None });
+        run
     }
 
     /// Puts started blocks back in the queue, because their results will not come. It applies to the leases

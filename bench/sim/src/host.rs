@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_api::Traffic;
-use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
+use idlegrid_common::protocol::{DeviceInfo, LONGEST_SUSPENSION, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
-use idlegrid_leases::{LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT};
+use idlegrid_leases::{
+    LAUNCH_TIME, LaunchSize, LeaseTable, Run, SuspendedTask, UNWANTED_LAUNCH_LIMIT,
+};
 
 use crate::link::{Cache, Link};
 use crate::scenario::{HORIZON, HostSpec, Profile};
@@ -23,6 +25,7 @@ pub(crate) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
 /// The facts about the job that are hidden from both the scheduler and the agents.
 pub(crate) struct Truth<'a> {
     pub profile: Profile<'a>,
+    pub has_tasks: bool,
     pub work: Arc<Work>,
     pub tree: Option<SpawnedTree>,
     pub traffic: RefCell<Traffic>,
@@ -51,6 +54,17 @@ struct Launch {
     start: Duration,
     end: Duration,
     is_cut_short: bool,
+    /// How long a task had run before it was suspended.
+    earlier: Duration,
+}
+
+/// A task that a host keeps frozen between two of its windows.
+pub(crate) struct Frozen {
+    task: SuspendedTask,
+    since: Duration,
+    ran_for: Duration,
+    /// The seconds that it still needs at speed 1.
+    work_left: f64,
 }
 
 /// One host, for one of the windows in which it is online.
@@ -127,9 +141,10 @@ impl<'a> Session<'a> {
                 && !pace.is_stopped(now)
                 && (self.running.is_none() || pace.may_queue());
             if self.queued.is_none() && queue_at <= now && may_start {
+                let most = if self.truth.has_tasks { 1 } else { self.size.parts() };
                 self.queued = self
                     .lease_table
-                    .start(|_, range| self.link.ready_blocks(self.truth, range, self.size.parts()));
+                    .start(|_, range| self.link.ready_blocks(self.truth, range, most));
             }
             if let Some(launch) = &self.running {
                 return Some(if queue_at > now { queue_at } else { launch.end });
@@ -137,8 +152,41 @@ impl<'a> Session<'a> {
             let Some(run) = self.queued.take() else { return rest };
             let end = now + self.time_for(run.range, now);
             self.loaded = Some(run.job_id);
-            self.running = Some(Launch { run, start: now, end, is_cut_short: false });
+            self.running =
+                Some(Launch { run, start: now, end, is_cut_short: false, earlier: Duration::ZERO });
             self.cut_short_if_unwanted(now);
+        }
+    }
+
+    /// Freezes the running task, if the job has tasks and one is running. Call it before the host's last call.
+    pub fn suspend(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Frozen> {
+        let launch = self.running.as_ref().filter(|it| self.truth.has_tasks && !it.is_cut_short)?;
+        let task = self.lease_table.suspend(&launch.run)?;
+        let launch = self.running.take()?;
+        let on_scenarios_clock =
+            |time: Duration| time.saturating_sub(self.truth.zero).as_secs_f64();
+        let work_left = self.spec.capacity(on_scenarios_clock(now), on_scenarios_clock(launch.end));
+        // A host that has stopped for good has no capacity to measure by, and would never finish.
+        let work_left = if launch.end.as_secs_f64() > HORIZON {
+            self.truth.cost(launch.run.range)
+        } else {
+            work_left
+        };
+        let ran_for = launch.earlier + (now - launch.start);
+        let fate = Fate::Suspended(launch.run.range.start);
+        trace
+            .push(Piece { fate, ..self.piece(&Launch { end: now, is_cut_short: true, ..launch }) });
+        Some(Frozen { task, since: now, ran_for, work_left })
+    }
+
+    /// Goes on with a frozen task, unless it has been frozen for too long.
+    pub fn resume(&mut self, now: Duration, Frozen { task, since, ran_for, work_left }: Frozen) {
+        if now - since <= LONGEST_SUSPENSION {
+            let run = self.lease_table.resume(task);
+            let end = now + self.truth.time_for(self.spec, now, work_left);
+            self.loaded = Some(run.job_id);
+            self.running =
+                Some(Launch { run, start: now, end, is_cut_short: false, earlier: ran_for });
         }
     }
 
@@ -228,7 +276,11 @@ impl<'a> Session<'a> {
         if launch.is_cut_short || !self.lease_table.is_wanted(run) {
             return trace.push(piece);
         }
-        self.lease_table.finish(run, busy, &RESULTS[..4 * run.range.len() as usize]);
+        self.lease_table.finish(
+            run,
+            launch.earlier + busy,
+            &RESULTS[..4 * run.range.len() as usize],
+        );
         match self.unsent.back_mut() {
             Some(last)
                 if (last.lease, last.end, last.range.end)
@@ -241,7 +293,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn piece(&self, &Launch { ref run, start, end, is_cut_short }: &Launch) -> Piece {
+    fn piece(&self, &Launch { ref run, start, end, is_cut_short, .. }: &Launch) -> Piece {
         let range = if is_cut_short { BlockRange::new(0, 0) } else { run.range };
         Piece { host: self.index, lease: run.lease, start, end, range, fate: Fate::Cancelled }
     }

@@ -22,12 +22,13 @@ const FINEST: f64 = 1.0;
 
 const STYLE: &str = "text{font:13px sans-serif;fill:#222}.tick{font-size:11px;fill:#555}\
     .even{fill:#2f6fb0}.odd{fill:#8db9e2}.repeated{fill:#f0a30a}.lost{fill:#d1342f}\
-    .idle{fill:#e3e3e3}.ideal{stroke:#111;stroke-dasharray:4 3}";
-const LEGEND: [(&str, &str); 5] = [
+    .suspended{fill:#7a5bb0}.idle{fill:#e3e3e3}.ideal{stroke:#111;stroke-dasharray:4 3}";
+const LEGEND: [(&str, &str); 6] = [
     ("even", ""),
     ("odd", "chunks"),
     ("repeated", "repeated or cancelled"),
     ("lost", "lost"),
+    ("suspended", "suspended"),
     ("idle", "online and idle"),
 ];
 
@@ -149,6 +150,7 @@ impl Plot<'_> {
             is_odd ^= lease.replace(piece.lease) != Some(piece.lease) && is_wide;
             let class = match piece.fate {
                 Fate::Lost => "lost",
+                Fate::Suspended(_) => "suspended",
                 Fate::Sent(_) if !is_repeat => ["even", "odd"][usize::from(is_odd)],
                 _ => "repeated",
             };

@@ -66,7 +66,9 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     let start = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
     let zero = start + Duration::from_secs_f64(scenario.earlier.unwrap_or(0.0));
     let tree = scenario.tree.map(|tree| SpawnedTree::new(tree, scenario.iterations, policy.seed));
-    let truth = Truth { profile, work: work.into(), tree, traffic: RefCell::default(), zero };
+    let has_tasks = scenario.tasks;
+    let truth =
+        Truth { profile, has_tasks, work: work.into(), tree, traffic: RefCell::default(), zero };
     let mut world = World::new(scenario, &truth, policy.seed);
     for (spec, id) in scenario.hosts.iter().zip(1..) {
         world.handle(Event::StandingLoaded(HostId(id), spec.standing()));
@@ -157,11 +159,16 @@ impl World<'_> {
         });
         let roots = self.truth.tree.as_ref().map_or(0, SpawnedTree::reset);
         let server_can_compute = self.scenario.server_speed.is_some();
+        // Honest runs of a program can differ, so tasks on trusted hosts get no spot checks.
+        let is_trusted = self.scenario.hosts.iter().all(|host| host.volunteer.is_none());
+        let is_exempt = self.scenario.tasks && is_trusted && policy.verify == Verify::Spot;
+        let verify = if is_exempt { Verify::None } else { policy.verify };
         JobSetup {
             group_size: order.group_size,
             block_bytes: work.block_slice_bytes(),
-            checks: Checks { verify: policy.verify, server_can_compute, key },
+            checks: Checks { verify, server_can_compute, key },
             frames: policy.frames,
+            has_tasks: self.scenario.tasks,
             arrangement: Arrangement::new(
                 work,
                 policy.rule,

@@ -34,6 +34,9 @@ pub struct Scenario {
     pub cost: Vec<f64>,
     /// The hosts. Each has one device.
     pub hosts: Vec<HostSpec>,
+    /// Whether each iteration is a task, which a host that yields suspends.
+    #[serde(default)]
+    pub tasks: bool,
     /// The speed at which the server computes blocks itself. Without it, the server cannot.
     #[serde(default)]
     pub server_speed: Option<f64>,

@@ -20,6 +20,8 @@ pub(crate) enum Fate {
     Sent(Duration),
     /// Its host went offline before it could send them.
     Lost,
+    /// Its host left with the task at this position frozen.
+    Suspended(u64),
     /// It was no longer wanted.
     Cancelled,
 }
@@ -108,6 +110,8 @@ struct TraceLine {
     end: f64,
     sent: Option<f64>,
     blocks: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspended: Option<u64>,
 }
 
 impl Trace {
@@ -183,6 +187,10 @@ impl Trace {
                 end: stretch[stretch.len() - 1].end.as_secs_f64(),
                 sent: stretch[0].sent().map(|time| time.as_secs_f64()),
                 blocks: positions.map(|position| self.order.block_at(position).0).collect(),
+                suspended: match stretch[stretch.len() - 1].fate {
+                    Fate::Suspended(position) => Some(self.order.block_at(position).0),
+                    _ => None,
+                },
             };
             serde_json::to_writer(&mut file, &line)?;
             file.write_all(b"\n")?;

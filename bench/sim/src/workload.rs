@@ -84,8 +84,13 @@ impl Scenario {
         let kinds = [!self.slices.is_empty(), self.plate.is_some(), self.tree.is_some()];
         let kinds = kinds.into_iter().filter(|&is_given| is_given).count();
         require(kinds <= 1, || "a job has only one of slices, plate and tree".into())?;
-        require(kinds == 0 || self.iterations <= MAX_BLOCKS, || {
-            format!("iterations: with slices, a plate or a tree there are at most {MAX_BLOCKS}")
+        require(!self.tasks || self.flow() == Flow::Loop, || {
+            "tasks: a job with a plate or a tree has none".into()
+        })?;
+        require((kinds == 0 && !self.tasks) || self.iterations <= MAX_BLOCKS, || {
+            format!(
+                "iterations: with tasks, slices, a plate or a tree there are at most {MAX_BLOCKS}"
+            )
         })?;
         let is_sound = |input: &SlicedInput| {
             (1..=MAX_SLICE_BYTES).contains(&input.bytes)

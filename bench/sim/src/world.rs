@@ -10,7 +10,7 @@ use idlegrid_common::{BlockRange, JobId, LeaseId, Likeness};
 use idlegrid_scheduler::{Comparison, Event, Scheduler, Ticket, Timing};
 
 use crate::cheats::Store;
-use crate::host::{Session, Truth};
+use crate::host::{Frozen, Session, Truth};
 use crate::link::Cache;
 use crate::scenario::{Departure, HORIZON, Scenario, Window};
 use crate::trace::{Fate, Piece, Trace};
@@ -52,6 +52,7 @@ pub(crate) struct SimHost<'a> {
     alarm: Option<Duration>,
     /// Its cache, while it is offline.
     cache: Cache,
+    frozen: Option<Frozen>,
 }
 
 pub(crate) struct World<'a> {
@@ -166,8 +167,12 @@ impl<'a> World<'a> {
             SimEvent::Arrives => {
                 let spec = &self.scenario.hosts[host_window.host as usize];
                 let cache = std::mem::take(&mut host.cache);
-                host.session =
-                    Some(Session::new(host_window.host, spec, self.truth, self.planned, cache));
+                let mut session =
+                    Session::new(host_window.host, spec, self.truth, self.planned, cache);
+                if let Some(frozen) = host.frozen.take() {
+                    session.resume(now, frozen);
+                }
+                host.session = Some(session);
             }
             SimEvent::HalosReceived(lease, halos) => {
                 let Some(session) = &mut host.session else { return };
@@ -220,6 +225,9 @@ impl<'a> World<'a> {
         if let Some(mut session) = self.hosts[host_window.host as usize].session.take() {
             let pieces: &mut Vec<Piece> = &mut self.trace.pieces;
             session.advance(self.now, pieces);
+            if how == Departure::Yield {
+                self.hosts[host_window.host as usize].frozen = session.suspend(self.now, pieces);
+            }
             let request = (how == Departure::Yield).then(|| session.begin_call(self.now, pieces));
             self.hosts[host_window.host as usize].cache = session.end(self.now, Fate::Lost, pieces);
             if let Some((request, time)) = request {

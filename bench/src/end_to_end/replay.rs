@@ -73,6 +73,7 @@ impl Replay {
             !scenario.has_caps(),
             "a replay has no caps; only `idlegrid sim` reads cap and sites"
         );
+        ensure!(!scenario.tasks, "a replay suspends nothing; only `idlegrid sim` reads tasks");
         let policy = scenario.informed_policy(rule, given);
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
         note(format_args!(

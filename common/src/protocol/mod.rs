@@ -31,6 +31,8 @@ pub const MAX_ENTRIES: usize = 256;
 pub const MAX_RANGES: usize = 2 * MAX_ENTRIES * MAX_ENTRIES;
 /// The most of a failure's message that is kept.
 pub const MAX_FAILURE_BYTES: usize = 4000;
+/// A device that has left may take up a suspended task again for this long.
+pub const LONGEST_SUSPENSION: Duration = Duration::from_secs(1800);
 /// The longest that the server keeps a call waiting for work.
 pub const LONG_POLL: Duration = Duration::from_secs(25);
 

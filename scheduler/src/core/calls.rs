@@ -29,6 +29,11 @@ impl Scheduler {
             self.answer_with_nothing(abandoned.ticket);
         }
         if request.leaving {
+            for claim in &request.claims {
+                if let Some(job) = self.jobs.get_mut(claim.lease.job_id) {
+                    job.on_suspension(&device, claim, self.now);
+                }
+            }
             self.record_telemetry(&mut device, request);
             self.power.withdraw_reservation(&device, self.moment());
             self.drop_device(&mut device);

@@ -136,6 +136,10 @@ impl Scheduler {
             call_spacing,
             max_jump: job.max_jump,
         };
+        if let Some(tasks) = &mut job.tasks {
+            tasks.leased_at = self.now;
+            tasks.suspensions.expire(self.now);
+        }
         let ranges = job.take_chunk(voter, &ask, recipient);
         self.relist(job_id);
         Some(self.lease(device, job_id, ranges, CopyEstimate::NONE))
@@ -198,6 +202,7 @@ impl Scheduler {
     fn offer_blocks(&mut self, job_id: JobId) {
         let is_on_offer = |job: &&JobState| job.phase().has_anything();
         let mut last = None;
+        let mut refused = 0;
         while let Some(job) = self.jobs.get(job_id).filter(is_on_offer)
             && let Some((rate, id)) = next_after(&job.waiting_warm, last)
         {
@@ -205,7 +210,10 @@ impl Scheduler {
             let is_available = !job.ledger.is_barred(id.host)
                 && self.gangs.job_of(id).is_none()
                 && self.fleet.get(id).is_some_and(is_admitted);
-            if is_available && !self.wake(id, Some(job_id)) {
+            // The list is sorted by recent rates, which for a few long tasks are only a rough guide.
+            let tries = if job.tasks.is_some() { MAX_SKIPPED } else { 1 };
+            refused += usize::from(is_available && !self.wake(id, Some(job_id)));
+            if refused >= tries {
                 return;
             }
             last = Some((rate, id));

@@ -10,6 +10,7 @@ use idlegrid_common::{DeviceId, JobId, LeaseId, RangeSet};
 use super::job_table::JobTable;
 use crate::blocks::{block, first_block, last_block};
 use crate::fleet::{CopyEstimate, Device, Fleet, Record, Voter};
+use crate::job::Durations;
 use crate::placement::{CacheInventories, Placer, Recipient};
 use crate::rules;
 
@@ -27,6 +28,8 @@ const HEAVY_COPY_MARGIN: f64 = 1.05;
 /// Each copy of a block is given this many times as long as the one before. A few stuck devices in a
 /// row then cost little, and a huge block is copied only a few times.
 const GRACE_GROWTH: f64 = 8.0;
+/// A task that has run this many times as long as its device's usual ones may be stuck, and not just heavy.
+const STUCK_FACTOR: f64 = 10.0;
 /// The time that an agent aims at for one launch. No block is reported sooner.
 const LAUNCH_TIME: Duration = Duration::from_millis(50);
 
@@ -41,6 +44,10 @@ pub(super) struct LeaseForecast {
 
 /// The seconds that a block of a job takes on a device: measured, or else guessed from the others.
 fn pace(jobs: &JobTable, device: &Device, job_id: JobId) -> f64 {
+    let tasks = jobs.get(job_id).and_then(|job| job.tasks.as_ref());
+    if let Some(seconds) = tasks.and_then(|tasks| tasks.durations.expected(device.id)) {
+        return seconds;
+    }
     let usual = || Some(1.0 / jobs.get(job_id)?.workers.mean_rate()?);
     let record = device.record(job_id);
     let guess = || usual().unwrap_or(UNKNOWN_PACE).max(record.map_or(0.0, Record::least_pace));
@@ -59,7 +66,13 @@ pub(super) fn forecasts(jobs: &JobTable, device: &Device) -> impl Iterator<Item 
             let copied = held.copied_block.map(block);
             let all = job.costs.weigh(held.open.iter().chain(copied));
             let first = job.costs.weigh(copied.or(first_block(&held.open)));
-            finish += (all - first) * pace + stall.max(first * held.estimate.weight * pace);
+            let outlook =
+                job.tasks.as_ref().and_then(|tasks| tasks.durations.outlook(device.id, stall));
+            let of_first = match outlook {
+                Some(task) if !is_stuck(held.estimate, stall, pace) => first * task.seconds_left,
+                _ => stall.max(first * held.estimate.weight * pace),
+            };
+            finish += (all - first) * pace + of_first;
         }
         LeaseForecast { pace, finish }
     })
@@ -72,6 +85,11 @@ fn estimate_for_copy(before: CopyEstimate, overrun: f64, usual: f64) -> CopyEsti
     CopyEstimate { weight: before.weight.max(2.0 * overrun), grace }
 }
 
+/// Whether a task that has run for `stall` seconds, on a device whose tasks take `pace`, counts as stuck.
+fn is_stuck(estimate: CopyEstimate, stall: f64, pace: f64) -> bool {
+    stall > estimate.grace.max(STUCK_FACTOR * pace)
+}
+
 /// Blocks to move from a victim's lease to the thief.
 pub(super) struct Steal {
     pub victim: DeviceId,
@@ -82,6 +100,9 @@ pub(super) struct Steal {
 
 /// What a device could do for a job.
 struct Thief {
+    id: DeviceId,
+    /// Whether it has no blocks of its own left.
+    is_idle: bool,
     voter: Voter,
     /// Present if the job is placed.
     recipient: Option<Recipient>,
@@ -115,6 +136,8 @@ impl StealSearch<'_> {
         let record = device.record(job_id).unwrap_or(&unmeasured);
         let own_work = forecasts(self.jobs, device).last().map_or(0.0, |last| last.finish);
         let thief = Thief {
+            id: device.id,
+            is_idle: device.leases.iter().all(|held| held.is_empty()),
             voter: device.voter,
             recipient: job.recipient(device, self.inventories),
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
@@ -125,6 +148,26 @@ impl StealSearch<'_> {
         (job.leases_by_finish.iter().rev().take(LEASES_CONSIDERED))
             .take_while(|(finish, ..)| finish.as_secs_f64() > thief.ready + thief.least_gain)
             .find_map(|&(_, victim, lease)| self.consider(&thief, victim, lease))
+    }
+
+    /// The estimate for a copy of a task that `holder` should end at `finish`, if the copy should end sooner.
+    /// No task is copied before one has ended, since until then nothing is known of their times.
+    fn task_copy(
+        &self,
+        durations: &Durations,
+        thief: &Thief,
+        holder: &Device,
+        estimate: CopyEstimate,
+        finish: f64,
+    ) -> Option<CopyEstimate> {
+        let stall = holder.stall().as_secs_f64();
+        let (seconds, estimate) = match is_stuck(estimate, stall, durations.expected(holder.id)?) {
+            true => (thief.pace, CopyEstimate { grace: GRACE_GROWTH * stall, ..estimate }),
+            false => {
+                (durations.of_copy(thief.id, &durations.outlook(holder.id, stall)?)?, estimate)
+            }
+        };
+        (thief.is_idle && finish - (thief.ready + seconds) >= thief.least_gain).then_some(estimate)
     }
 
     /// What the thief should take from one lease: its tail, or a copy of its last block.
@@ -153,6 +196,10 @@ impl StealSearch<'_> {
         let thief_ends = |blocks| ready + blocks * thief_pace;
 
         if running.is_some_and(|running| spare == running.into()) {
+            if let Some(tasks) = &job.tasks {
+                let estimate = self.task_copy(&tasks.durations, thief, holder, estimate, finish)?;
+                return Some(Steal { victim, lease, blocks: spare, estimate });
+            }
             let cost = job.costs.weigh(running);
             let ends = thief_ends(cost);
             let margin = if estimate.weight > 1.0 { HEAVY_COPY_MARGIN } else { COPY_MARGIN };

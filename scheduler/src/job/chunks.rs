@@ -1,5 +1,7 @@
 //! Which of a job's blocks go into a lease, and what happens to those that come back.
 
+use std::time::Duration;
+
 use idlegrid_api::spec::Rule;
 use idlegrid_common::protocol::Claim;
 use idlegrid_common::{BlockRange, RangeSet};
@@ -54,10 +56,16 @@ impl JobState {
             self.faults.to_try(&self.free, Some(voter)).filter(|_| ask.record.is_proven())
         };
         to_try.map(RangeSet::from).unwrap_or_else(|| {
-            // Hide the suspect blocks from the rule.
-            suspect.iter().for_each(|range| self.free.remove(range));
+            // Hide the suspect blocks from the rule, and suspended tasks too while there are others.
+            let mut hidden = suspect;
+            let suspended = self.tasks.as_ref().map(|tasks| tasks.suspensions.among(&self.free));
+            let suspended = suspended.unwrap_or_default().difference(&hidden);
+            if hidden.len() + suspended.len() < self.free.len() {
+                hidden.extend(suspended.iter());
+            }
+            hidden.iter().for_each(|range| self.free.remove(range));
             let chunk = self.pick_by_rule(ask, recipient);
-            suspect.iter().for_each(|range| self.free.insert(range));
+            hidden.iter().for_each(|range| self.free.insert(range));
             chunk
         })
     }
@@ -73,7 +81,8 @@ impl JobState {
         let frames = self.frames.as_ref().filter(|_| self.has_work_stealing);
         let remaining = frames.map_or(ask.remaining, |frames| frames.horizon(ask));
         let size = self.rule.size(&Ask { remaining, ..*ask }).clamp(1, ask.remaining);
-        let size = size.min(self.most_blocks);
+        let is_long = self.tasks.as_ref().is_some_and(|tasks| tasks.is_long_on(ask.worker));
+        let size = if is_long { 1 } else { size.min(self.most_blocks) };
         if let Some((placer, recipient)) = self.placer.as_mut().zip(recipient) {
             let seconds = recipient.rate.map(|rate| size as f64 / rate);
             let bytes = (seconds.zip(recipient.bandwidth))
@@ -138,6 +147,11 @@ impl JobState {
                 let size = self.costs.weigh(claim.lease.ranges.iter());
                 let record = device.record_mut(self.id);
                 record.largest_chunk = record.largest_chunk.max(size);
+                if let Some((tasks, task)) = self.tasks.as_mut().zip(first_block(&claim.open))
+                    && let Some(ran_for) = tasks.suspensions.resume(task.start, device.id)
+                {
+                    device.progressed_at = device.progressed_at.saturating_sub(ran_for);
+                }
                 let at = place.min(device.leases.len());
                 device.leases.insert(at, HeldLease::new(claim.lease.clone(), open, None));
                 at
@@ -156,6 +170,26 @@ impl JobState {
             held.copied_block = (!held.open.covers(running)).then_some(running.start);
         }
         true
+    }
+
+    /// A device is leaving, and still claims some blocks. If they are tasks, it has suspended the first.
+    pub fn on_suspension(&mut self, device: &Device, claim: &Claim, now: Duration) {
+        let is_held = |task: &BlockRange| {
+            device
+                .leases
+                .iter()
+                .any(|held| held.lease.id == claim.lease.id && held.open.covers(*task))
+        };
+        if let Some((tasks, task)) =
+            self.tasks.as_mut().zip(first_block(&claim.open).filter(is_held))
+        {
+            tasks.suspensions.add(
+                task.start,
+                device.id,
+                now.saturating_sub(device.progressed_at),
+                now,
+            );
+        }
     }
 
     /// Those of a voter's leased blocks that it should still compute.

@@ -6,6 +6,7 @@ mod faults;
 mod frames;
 mod reports;
 mod spec;
+mod tasks;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -23,6 +24,7 @@ use self::frames::FrameState;
 pub use self::frames::{Frames, Learning};
 pub(crate) use self::reports::busy_seconds;
 pub use self::spec::{JobSetup, Progress, Share};
+pub(crate) use self::tasks::{Durations, Tasks};
 use crate::Obstacle;
 use crate::blocks::{Costs, WeightedSet, block};
 use crate::fleet::{Classes, Device, Record, Voter, Workers};
@@ -53,6 +55,8 @@ pub(crate) struct JobState {
     pub placer: Option<Placer>,
     /// Present if the job is stepped. None of its blocks is then ever free.
     pub gang: Option<Box<Gang>>,
+    /// Present if its blocks are tasks, and it has the default rule.
+    pub tasks: Option<Box<Tasks>>,
     frames: Option<FrameState>,
     rule: Box<dyn ChunkRule>,
     group_size: u64,
@@ -133,6 +137,7 @@ impl JobState {
             placer: policy.map(|policy| Placer::new(id, policy)),
             has_work_stealing: rule == Rule::Adaptive && stencil.is_none(),
             gang: stencil.map(|(tiling, balancer)| Box::new(Gang::new(tiling, balancer))),
+            tasks: (blocks.has_tasks && rule == Rule::Adaptive).then(Box::default),
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
             rule: rules::new(rule, &params),
@@ -339,10 +344,15 @@ impl JobState {
             && (!self.free.is_empty() || self.ledger.has_check_for(voter))
     }
 
-    /// Whether delay scheduling keeps all of its unleased blocks from a device, for now.
-    pub fn withholds_from(&self, device: DeviceId, now: Duration) -> bool {
+    /// Whether all of its unleased blocks are kept from a device for now: by delay scheduling, or because they
+    /// are tasks that others will finish sooner.
+    pub fn withholds_from(&self, device: &Device, now: Duration) -> bool {
+        let by_placer = |placer: &Placer| placer.withholds_from(device.id, now);
+        let as_tasks =
+            |tasks: &Tasks| tasks.withholds_from(device, self.free.len(), &self.workers, now);
         self.ledger.unleased() == 0
-            && self.placer.as_ref().is_some_and(|placer| placer.withholds_from(device, now))
+            && (self.placer.as_ref().is_some_and(by_placer)
+                || self.tasks.as_deref().is_some_and(as_tasks))
     }
 
     /// The position of the first block that has no accepted result.

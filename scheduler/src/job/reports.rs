@@ -40,6 +40,9 @@ impl JobState {
         if let Some(gang) = &mut self.gang {
             gang.on_report(device.id, report, now);
         }
+        if let Some(tasks) = self.tasks.as_mut().filter(|_| blocks > 0.0) {
+            tasks.durations.add(device.id, seconds / blocks);
+        }
         self.rule.on_launches(device.id, paces(report, blocks));
         if let Some(rate) = device.rate(self.id) {
             self.learn_costs(report.range, seconds * rate);

@@ -31,6 +31,8 @@ pub struct JobSetup {
     pub frames: Option<Frames>,
     /// How the blocks depend on each other, and how they are placed.
     pub arrangement: Arrangement,
+    /// Whether its blocks are tasks, which may take hours, and which a device that leaves can suspend.
+    pub has_tasks: bool,
 }
 
 impl JobSetup {
@@ -46,6 +48,7 @@ impl JobSetup {
             checks: Checks::none(),
             frames: None,
             arrangement: Arrangement::default(),
+            has_tasks: false,
         }
     }
 }

@@ -88,3 +88,18 @@ fn shake(mut grid: TestGrid) {
     grid.run_until(|grid| grid.jobs.iter().all(TestJob::is_done));
     assert!(grid.jobs.iter().all(|job| job.fault.is_none()), "bad luck has failed a job");
 }
+
+#[test]
+fn jobs_of_tasks_end_through_any_mishap() {
+    for seed in 0..20 {
+        let mut grid = TestGrid::new(2 + seed as usize % 5, seed);
+        grid.is_chaotic = true;
+        let tasks = crate::JobSetup {
+            has_tasks: true,
+            ..super::harness::even(Rule::Adaptive, 30 + 40 * seed)
+        };
+        grid.submit_loop(tasks, Share::default());
+        grid.submit(Rule::Adaptive, 500, Share::default());
+        grid.run_until(|grid| grid.jobs.iter().all(|job| job.is_finished));
+    }
+}

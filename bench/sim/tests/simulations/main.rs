@@ -4,6 +4,7 @@ mod cheats;
 mod loops;
 mod placement;
 mod power;
+mod tasks;
 
 use idlegrid_sim::Scenario;
 use serde_json::Value;
