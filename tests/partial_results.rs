@@ -4,6 +4,7 @@ use std::io::Cursor;
 
 use idlegrid_api::{JobState, PartialResult};
 use idlegrid_common::JobId;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::grid::{Grid, turntable_job, with};
@@ -192,7 +193,7 @@ fn a_running_animation_gives_a_zip_of_the_frames_that_have_ended() {
 }
 
 fn a_running_jobs_partial_result_is_a_snapshot_that_takes_no_room_for_long(database: Database) {
-    let grid = Grid::start(database);
+    let mut grid = Grid::start(database);
     let keys = json!({"kind": "render", "scene": "box.glb", "size": "160x120", "samples": 4, "rule": "css",
         "rule_params": {"k": 10}, "hosts": "any"});
     let job = grid.submit(&keys);
@@ -216,6 +217,10 @@ fn a_running_jobs_partial_result_is_a_snapshot_that_takes_no_room_for_long(datab
     assert_problem(get(&first), 410, "replaced by a newer one");
     until("the first one's files are gone", || (grid.blobs().len() == blobs).then_some(()));
     grid.fsck();
+    grid.server.end(Signal::KILL);
+    grid.restart();
+    until("so are the second one's", || (grid.blobs().len() == blobs - 2).then_some(()));
+    assert!(grid.act(job, "partial").status().is_success());
     grid.admin().ask(&grid, "DELETE jobs/1", Value::Null);
     until("no blob is left", || grid.blobs().is_empty().then_some(()));
 }

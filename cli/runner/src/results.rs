@@ -82,11 +82,11 @@ pub async fn save_partial(
     Ok((format!("{written}, a partial result. {}", printable(&partial.summary)), json))
 }
 
-/// The job's status, if it has failed or been cancelled with some of its blocks computed.
+/// The job's status, if it has failed or been cancelled with some of its blocks computed, but not all.
 pub(crate) async fn ended_partly(client: &Client, id: JobId) -> Option<JobStatus> {
     let job = client.status(id).await.ok()?;
-    (matches!(job.state, JobState::Failed | JobState::Cancelled) && job.progress > 0.0)
-        .then_some(job)
+    let has_ended = matches!(job.state, JobState::Failed | JobState::Cancelled);
+    (has_ended && job.progress > 0.0 && job.progress < 1.0).then_some(job)
 }
 
 /// A sentence on the energy that a job has used.

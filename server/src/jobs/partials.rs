@@ -1,6 +1,6 @@
 //! Makes partial results on request, and keeps each job's latest one for a while, so that it can be downloaded.
 //!
-//! They are in no table. Their blobs last only as long as they are guarded here.
+//! Their blobs are listed as orphans from the start, and so last only as long as they are guarded here.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use super::{Assembler, no_such_job};
 use crate::api_error::ApiError;
+use crate::background::run_to_completion;
 use crate::blobs::BlobGuard;
 use crate::data_folder::new_token;
 use crate::store::Store;
@@ -50,7 +51,7 @@ pub struct Partials {
     garbage: Arc<Notify>,
     latest: Mutex<HashMap<JobId, Arc<Partial>>>,
     /// One is made at a time, so that requests for them never hold up the end of a job.
-    making: tokio::sync::Mutex<()>,
+    making: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Partials {
@@ -59,8 +60,18 @@ impl Partials {
     }
 
     /// Makes a partial result of what a job has now, in place of any earlier one.
-    pub async fn make(&self, job: &JobStatus) -> Result<PartialResult, ApiError> {
-        let _making = self.making.lock().await;
+    pub async fn make(self: &Arc<Self>, job: JobStatus) -> Result<PartialResult, ApiError> {
+        let turn = Arc::clone(&self.making).lock_owned().await;
+        let this = Arc::clone(self);
+        // A caller that hangs up cannot stop the threads that write the files, so it must keep its turn.
+        run_to_completion(async move {
+            let _turn = turn;
+            Ok(this.make_and_keep(&job).await)
+        })
+        .await?
+    }
+
+    async fn make_and_keep(&self, job: &JobStatus) -> Result<PartialResult, ApiError> {
         let made = match job.spec.frames() {
             Some(numbers) => self.frame_gaps(job.id, numbers).await?.map(|gaps| (Vec::new(), gaps)),
             None => self.assemble(job).await?,
@@ -68,6 +79,8 @@ impl Partials {
         let (files, Gaps { mut summary, iterations }) = made.ok_or_else(|| {
             ApiError::Conflict(format!("job {} has nothing to give: it is {}", job.id, job.state))
         })?;
+        let blobs: Vec<_> = files.iter().map(|(_, blob)| blob.digest).collect();
+        self.store.add_orphans(&blobs).await?;
         if job.hosts == Hosts::Any && job.state != JobState::Done {
             summary += " What volunteers have computed is not fully checked.";
         }

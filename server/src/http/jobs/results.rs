@@ -128,7 +128,7 @@ pub async fn make_partial_result(
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<PartialResult>, ApiError> {
     let job = app.grid.statuses.get(id, Duration::ZERO).await?;
-    app.grid.partials.make(&job).await.map(Json)
+    app.grid.partials.make(job).await.map(Json)
 }
 
 /// List the frames of an animation that have ended, in order.
