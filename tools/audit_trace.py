@@ -85,7 +85,9 @@ def resumes(stretch: Stretch, before: Stretch, host: Host) -> bool:
     """Whether a stretch goes on with the task that its host suspended in the stretch before."""
     first = stretch["blocks"][0] if stretch["blocks"] else stretch.get("suspended")
     left, came = before["end"], stretch["start"]
-    has_vanished = any(how == "vanish" and left - TOLERANCE <= (end or 0) <= came for _, end, how in host["online"])
+    has_vanished = any(
+        how == "vanish" and left - TOLERANCE <= (end or 0) <= came for _, end, how in host["online"]
+    )
     is_kept = came - left <= LONGEST_SUSPENSION and not has_vanished
     return is_kept and first is not None and first == before.get("suspended")
 

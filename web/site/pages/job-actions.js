@@ -23,7 +23,10 @@ export function actions(job, show) {
   const kind = KINDS.get(spec.kind);
   const again = kind && h("a", { class: "button", href: `#/new/${spec.kind}?from=${id}` }, "Run again");
   const partial =
-    state !== "done" && job.progress > 0 && formats.length > 0 && button("Partial result", () => offerPartial(job));
+    state !== "done" &&
+    job.progress > 0 &&
+    formats.length > 0 &&
+    button("Partial result", () => offerPartial(job));
   if (!ended_ms) {
     /** @type {(option: FormOption, remark?: string) => () => Promise<void>} */
     const change = (option, remark) => () =>
