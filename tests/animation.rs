@@ -127,17 +127,24 @@ fn the_client_writes_frames_as_they_end_and_the_scene_travels_once() {
     work_dir.numpy("import zipfile; assert zipfile.ZipFile('all.zip').testzip() is None");
 }
 
+/// Renders on a volunteer's host that starts to cheat once frame 0 is saved, and waits until the server withdraws
+/// that frame. Returns the client, the agent and its proxy.
+fn render_until_a_frame_is_withdrawn(grid: &Grid, work_dir: &WorkDir) -> (Process, Process, Proxy) {
+    let proxy = gated(&grid.link_for("mallory"), 2);
+    let cheat = grid.agent_via("cheat", &proxy.link);
+    let flags = "--rule css --param k=48 -o #.exr";
+    let client = Process::start(&mut render(work_dir, Some(grid), flags));
+    until("a frame is written", || work_dir.path("0.exr").exists().then_some(()));
+    *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
+    grid.server.wait_for_log("frame 0 is done again");
+    (client, cheat, proxy)
+}
+
 #[test]
 fn a_frame_with_a_cheats_blocks_is_withdrawn_and_made_again() {
     let grid = Grid::start(Database::Sqlite);
     let work_dir = WorkDir::new();
-    let proxy = gated(&grid.link_for("mallory"), 2);
-    let _cheat = grid.agent_via("cheat", &proxy.link);
-    let flags = "--rule css --param k=48 -o #.exr";
-    let mut client = Process::start(&mut render(&work_dir, Some(&grid), flags));
-    until("a frame is written", || work_dir.path("0.exr").exists().then_some(()));
-    *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
-    grid.server.wait_for_log("frame 0 is done again");
+    let (mut client, _cheat, _proxy) = render_until_a_frame_is_withdrawn(&grid, &work_dir);
     until("the cheat is out", || (grid.host(1).strikes >= 2).then_some(()));
     let _honest = grid.agent("honest");
     assert!(client.wait().success());
@@ -171,13 +178,7 @@ fn a_cancelled_animation_keeps_the_frames_that_had_ended() {
 fn a_withdrawn_frame_leaves_the_owners_disk_if_the_job_then_ends() {
     let grid = Grid::start(Database::Sqlite);
     let work_dir = WorkDir::new();
-    let proxy = gated(&grid.link_for("mallory"), 2);
-    let _cheat = grid.agent_via("cheat", &proxy.link);
-    let flags = "--rule css --param k=48 -o #.exr";
-    let mut client = Process::start(&mut render(&work_dir, Some(&grid), flags));
-    until("a frame is written", || work_dir.path("0.exr").exists().then_some(()));
-    *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
-    grid.server.wait_for_log("frame 0 is done again");
+    let (mut client, _cheat, _proxy) = render_until_a_frame_is_withdrawn(&grid, &work_dir);
     grid.cancel(JobId(1));
     assert_eq!(client.wait().code(), Some(1));
     assert!(!work_dir.path("0.exr").exists(), "{}", client.log());

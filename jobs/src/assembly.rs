@@ -48,8 +48,9 @@ impl Assembly {
         if range.end > self.work.order.blocks || results.len() as u64 != bytes {
             refuse!("the stored result of blocks {range} has the wrong size");
         }
-        self.added.extend(accepted.intersection(&self.blocks.into()).within(range));
-        self.assembler.add(range, results, accepted)
+        let wanted = accepted.intersection(&self.blocks.into());
+        self.added.extend(wanted.within(range));
+        self.assembler.add(range, results, &wanted)
     }
 
     /// The output in each format that is stored for the job's kind. Fails if a block is missing.

@@ -38,10 +38,10 @@ impl CsvWriter {
     pub fn write(&mut self, numbers: &[u8]) -> String {
         let mut text = String::new();
         for number in numbers.chunks_exact(self.scalar.bytes()) {
-            let row = self.written / self.columns;
+            let is_empty = !self.empty_rows.is_empty() && self.is_in_empty_row();
             self.written += 1;
             let end = if self.written.is_multiple_of(self.columns) { '\n' } else { ',' };
-            if self.empty_rows.covers(BlockRange::new(row, row + 1)) {
+            if is_empty {
                 // Readers skip a blank line, which would shift every later row.
                 text += if self.columns == 1 { "\"\"" } else { "" };
                 text.push(end);
@@ -53,5 +53,11 @@ impl CsvWriter {
             });
         }
         text
+    }
+
+    /// Whether the next number is in one of the rows that are left empty.
+    fn is_in_empty_row(&self) -> bool {
+        let row = self.written / self.columns;
+        self.empty_rows.covers(BlockRange::new(row, row + 1))
     }
 }

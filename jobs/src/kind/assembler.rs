@@ -11,7 +11,8 @@ pub type Outputs = Vec<(Format, Content)>;
 
 /// Gathers results, which come in any order.
 pub trait Assembler: Send {
-    /// Takes those of the blocks in `range` that are `accepted`. `results` has all of `range`.
+    /// Takes those of the blocks in `range` that are `accepted`. `results` has all of `range`, and
+    /// `accepted` has only blocks that this assembler was started for.
     fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()>;
 
     /// Makes the output files. For a partial result, `missing` has the ids of the blocks that were never added,
@@ -46,7 +47,7 @@ impl<F: FnOnce(&Work, ResultBuffer, &RangeSet) -> Result<Outputs> + Send> Assemb
         let order = self.work.order;
         let size = self.work.result_bytes();
         let offset = |position: u64| (position - range.start) as usize * size;
-        for part in accepted.intersection(&self.blocks.into()).within(range) {
+        for part in accepted.within(range) {
             let mut position = part.start;
             while position < part.end {
                 // The blocks of a group have consecutive ids, so they are written together.

@@ -1,6 +1,6 @@
 //! What a partial result lacks, and how arrays mark it.
 
-use idlegrid_common::words::{count, whole};
+use idlegrid_common::words::{count, runs, whole};
 use idlegrid_common::{BlockRange, RangeSet, Scalar, with_scalar};
 
 /// The blocks that a partial result is made of.
@@ -16,13 +16,7 @@ pub struct Coverage {
 impl Coverage {
     /// Says how many blocks are missing, and then, if any are, how they are `marked`.
     pub fn describe(&self, marked: &str) -> Gaps {
-        Gaps::in_words(match self.missing.len() {
-            0 => "It lacks nothing.".into(),
-            missing => {
-                let all = count(self.blocks.len(), "block");
-                format!("It lacks {} of {all}. {marked}", whole(missing)).trim_end().into()
-            }
-        })
+        Gaps::lacking(self.missing.len(), count(self.blocks.len(), "block"), marked)
     }
 }
 
@@ -38,6 +32,19 @@ impl Gaps {
     /// Gaps that are not those of an owner's loop.
     pub fn in_words(summary: String) -> Self {
         Self { summary, iterations: None }
+    }
+
+    /// Says how many of `all` the things called `noun` are missing, and which. If any are, it adds how they are
+    /// `marked`.
+    pub fn listing(missing: &RangeSet, all: u64, noun: &str, marked: &str) -> Self {
+        Self::lacking(missing.len(), format!("{}: {}", count(all, noun), runs(missing)), marked)
+    }
+
+    fn lacking(missing: u64, of_what: String, marked: &str) -> Self {
+        Self::in_words(match missing {
+            0 => "It lacks nothing.".into(),
+            _ => format!("It lacks {} of {of_what}. {marked}", whole(missing)).trim_end().into(),
+        })
     }
 }
 

@@ -137,7 +137,7 @@ impl StealSearch<'_> {
         let own_work = forecasts(self.jobs, device).last().map_or(0.0, |last| last.finish);
         let thief = Thief {
             id: device.id,
-            is_idle: device.leases.iter().all(|held| held.is_empty()),
+            is_idle: device.is_idle(),
             voter: device.voter,
             recipient: job.recipient(device, self.inventories),
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),

@@ -156,6 +156,11 @@ impl Device {
         (failing.map(|(_, record)| record.backoff_until).max().unwrap_or_default(), self.id)
     }
 
+    /// Whether it has no blocks left to compute.
+    pub fn is_idle(&self) -> bool {
+        self.leases.iter().all(HeldLease::is_empty)
+    }
+
     /// The job of its newest lease.
     pub fn current_job(&self) -> Option<JobId> {
         self.leases.last().map(|held| held.lease.job_id)

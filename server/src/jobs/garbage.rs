@@ -132,7 +132,7 @@ impl GarbageCollector {
         let inputs =
             self.dispatcher.state().jobs.values().flat_map(|job| job.work.files()).collect();
         self.blobs.trim_cache(inputs).await?;
-        // Partial results, and commits and submissions that failed, leave blobs that no row refers to.
+        // A commit or a submission that failed leaves behind blobs that no row refers to.
         for some in self.blobs.written().chunks(BLOBS_AT_ONCE) {
             let _orphans = self.orphan_lock.lock().await;
             self.store.add_orphans(&self.store.unused_among(some).await?).await?;

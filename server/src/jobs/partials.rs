@@ -10,7 +10,7 @@ use anyhow::Result;
 use idlegrid_api::spec::{Frames, Hosts};
 use idlegrid_api::{Format, JobState, JobStatus, PartialResult};
 use idlegrid_common::stencil::Tiling;
-use idlegrid_common::{BlockRange, Digest, JobId, RangeSet, words};
+use idlegrid_common::{BlockRange, Digest, JobId, RangeSet};
 use idlegrid_files::JobError;
 use idlegrid_jobs::Gaps;
 use tokio::sync::Notify;
@@ -124,16 +124,8 @@ impl Partials {
         for frame in &ended {
             missing.remove(range(frame.number, frame.number));
         }
-        let summary = match missing.len() {
-            0 => "It lacks nothing.".into(),
-            count => format!(
-                "It lacks {} of {}: {}.",
-                words::whole(count),
-                words::count(numbers.count(), "frame"),
-                words::runs(&missing)
-            ),
-        };
-        Ok((!ended.is_empty()).then(|| Gaps::in_words(summary)))
+        Ok((!ended.is_empty())
+            .then(|| Gaps::listing(&missing, numbers.count().into(), "frame", "")))
     }
 
     async fn assemble(&self, job: &JobStatus) -> Result<Option<(Files, Gaps)>, ApiError> {

@@ -28,18 +28,10 @@ pub(super) fn describe_gaps(spec: &KernelSpec, work: &Work, coverage: &Coverage)
     let missing: RangeSet =
         coverage.missing.iter().map(|blocks| iterations_of(spec, work, blocks)).collect();
     let marked = match spec.reduce {
-        Some(_) => "The reduction leaves them out".into(),
-        None => format!("Their rows are {}, or empty in a CSV", fill_value(spec.output.scalar).1),
+        Some(_) => "The reduction leaves them out.".into(),
+        None => format!("Their rows are {}, or empty in a CSV.", fill_value(spec.output.scalar).1),
     };
-    let summary = match missing.len() {
-        0 => coverage.describe("").summary,
-        count => format!(
-            "It lacks {} of {}: {}. {marked}.",
-            words::whole(count),
-            words::count(spec.iterations, "iteration"),
-            words::runs(&missing)
-        ),
-    };
+    let Gaps { summary, .. } = Gaps::listing(&missing, spec.iterations, "iteration", &marked);
     Gaps { summary, iterations: Some(missing) }
 }
 

@@ -7,8 +7,9 @@ use crate::blocks::block;
 
 /// A job stops once this many blocks have failed. Each costs several crashes or time limits.
 const MOST: u64 = 100;
-/// It also stops once this many have failed with none stored in between, or the second number before any is.
+/// It also stops once this many have failed with no result stored in between.
 const MOST_IN_A_ROW: u32 = 8;
+/// Until it has its first result, it stops after this many.
 const MOST_AT_FIRST: u32 = 2;
 
 #[derive(Default)]

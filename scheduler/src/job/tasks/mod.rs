@@ -47,7 +47,7 @@ impl Tasks {
             return false;
         }
         // A task that is queued behind a long one could have started elsewhere.
-        if device.leases.iter().any(|held| !held.is_empty()) {
+        if !device.is_idle() {
             return true;
         }
         let Some((own, mean_rate)) = self.durations.expected(device.id).zip(workers.mean_rate())
