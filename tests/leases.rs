@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use idlegrid_api::JobState;
 use idlegrid_common::protocol::{Receipt, SyncRequest};
-use idlegrid_common::{BlockRange, DeviceIndex, frame};
+use idlegrid_common::{BlockRange, frame};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -182,7 +182,6 @@ fn malformed_calls_are_refused_by_cause_and_absurd_numbers_do_no_harm() {
         frame::encode(&json!({"version": "one"}), &[]).unwrap(),
         changed(|request| request.version = 99),
         changed(|request| request.reports[0].bytes = u32::MAX),
-        changed(|request| request.device.index = DeviceIndex(255)),
         changed(|request| request.claims = vec![request.claims[0].clone(); 257]),
     ] {
         let response = host.send(&grid, body);

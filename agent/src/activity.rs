@@ -1,5 +1,6 @@
 //! What an agent is doing, as its status, its idle monitor and benchmarks read it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use idlegrid_common::protocol::Draw;
@@ -7,6 +8,9 @@ use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 
 use crate::connection::ServerConnection;
+
+/// What the volunteer is shown as the label of all slots together.
+pub(crate) const SLOTS_LABEL: &str = "tasks";
 
 /// What an agent is doing, and has done since it started.
 #[derive(Clone, Default)]
@@ -17,6 +21,8 @@ pub struct Activity {
     pub(crate) joined: Option<(HostId, Arc<ServerConnection>)>,
     /// The devices that it lends.
     pub(crate) devices: Vec<DeviceActivity>,
+    /// The job of each slot that has one, and whether that slot has results to deliver.
+    pub(crate) slots: BTreeMap<usize, (Option<JobActivity>, bool)>,
     /// Problems with the PC's drivers.
     pub(crate) driver_notes: Vec<String>,
     /// Why a power sensor cannot be read.
@@ -54,6 +60,20 @@ pub(crate) struct JobActivity {
 impl Activity {
     pub(crate) fn stands_by(&self) -> bool {
         self.devices.iter().any(|device| device.stands_by)
+    }
+
+    /// Records what a slot is doing. All slots are shown as one device, which is listed last.
+    pub(crate) fn show_slot(
+        &mut self,
+        number: usize,
+        job: Option<JobActivity>,
+        is_delivering: bool,
+    ) {
+        self.slots.insert(number, (job, is_delivering));
+        if let Some(shown) = self.devices.last_mut().filter(|device| device.label == SLOTS_LABEL) {
+            shown.job = self.slots.values().find_map(|(job, _)| job.clone());
+            shown.is_delivering = self.slots.values().any(|&(_, is_delivering)| is_delivering);
+        }
     }
 
     /// Whether any device has blocks to compute.

@@ -10,18 +10,19 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idlegrid_common::protocol::REST_REPEAT;
-use idlegrid_common::{HostId, JoinLink};
+use idlegrid_common::{HostId, JoinLink, Programs};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::activity::DeviceActivity;
+use crate::activity::{DeviceActivity, SLOTS_LABEL};
 use crate::cache::Cache;
 use crate::context::{AgentContext, DeviceContext};
 use crate::device_loop::ActivePeriod;
 use crate::discovery::{Discovery, DiscoveryOptions};
-use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
+use crate::executor::task::slots::{self, SlotOptions, Slots};
+use crate::folder::{INPUTS, KERNELS, LOCK, Lock, TASKS};
 use crate::identity::Identity;
 use crate::limits::DeviceLabel;
 use crate::result_spool::ResultSpool;
@@ -93,6 +94,8 @@ pub struct Agent {
     options: DiscoveryOptions,
     /// If discovery had problems, it is repeated before the first active period after this time.
     retry_drivers_at: Option<Instant>,
+    /// The slots that run owners' programs, or why there are none.
+    slots: Result<Arc<Slots>, String>,
     context: Arc<AgentContext>,
     _lock: Lock,
 }
@@ -151,16 +154,22 @@ impl Agent {
             identity,
             options,
             retry_drivers_at: None,
+            slots: Err(String::new()),
             context: Arc::new(context),
             _lock: lock,
         };
-        agent.lend(discovered);
+        agent.lend(discovered).await;
         Ok(agent)
     }
 
     /// Its id on the grid.
     pub fn id(&self) -> HostId {
         self.identity.host
+    }
+
+    /// How many tasks it can run at once, or why it runs none.
+    pub fn slots(&self) -> Result<usize, &str> {
+        self.slots.as_ref().map(|slots| slots.count).map_err(String::as_str)
     }
 
     /// Subscribes to what it is doing.
@@ -175,10 +184,11 @@ impl Agent {
 
     async fn work(mut self, stop: CancellationToken) -> Result<()> {
         let mut result_spool = ResultSpool::load(&self.data);
-        while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut result_spool)).await {
-            ready?;
-            self.run_active_period(&stop, &mut result_spool).await?;
+        let worked = self.run_active_periods(&stop, &mut result_spool).await;
+        if let Ok(slots) = &self.slots {
+            slots.kill_suspended();
         }
+        worked?;
         // If the server is unreachable, store first: a PC that is shutting down may kill the agent
         // during the attempt to deliver.
         if self.context.activity.borrow().server_error.is_some() {
@@ -191,6 +201,26 @@ impl Agent {
             );
         }
         result_spool.store(&self.data)
+    }
+
+    async fn run_active_periods(
+        &mut self,
+        stop: &CancellationToken,
+        result_spool: &mut ResultSpool,
+    ) -> Result<()> {
+        loop {
+            let slots = self.slots.clone();
+            let context = Arc::clone(&self.context);
+            let watch_suspended =
+                async { Some(slots.as_ref().ok()?.watch_suspended(&context).await) };
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return Ok(()),
+                ready = self.prepare(result_spool) => ready?,
+                Some(never) = watch_suspended => match never {},
+            }
+            self.run_active_period(stop, result_spool).await?;
+        }
     }
 
     /// Delivers the spool, replaces a copied identity, follows changes of the limits, and returns
@@ -257,13 +287,20 @@ impl Agent {
         self.options.limits = self.context.limits.borrow().clone();
         self.context.cache.set_limit(self.options.limits.disk.0);
         let none = |error| Discovery { notes: vec![format!("{error:#}")], ..Discovery::default() };
-        self.lend(discovery::find(&self.options).await.unwrap_or_else(none));
+        self.lend(discovery::find(&self.options).await.unwrap_or_else(none)).await;
     }
 
     /// Makes the discovered devices whose share is above 0 the ones that are lent.
-    fn lend(&mut self, Discovery { mut devices, notes, .. }: Discovery) {
+    async fn lend(&mut self, Discovery { mut devices, mut notes, .. }: Discovery) {
         self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
         devices.retain(|device| self.options.limits.shares.of(device.label).0 > 0);
+        let programs = self.find_slots(&devices).await;
+        if let (Programs::NoSandbox, Err(why)) = (programs, &self.slots) {
+            notes.push(format!("owners' programs are refused: {why}"));
+        }
+        for device in &mut devices {
+            device.abilities.programs = programs;
+        }
         if devices.is_empty() {
             tracing::warn!("no device is lent; see `devices`");
         }
@@ -284,6 +321,35 @@ impl Agent {
         self.show_devices();
     }
 
+    /// Gives the CPU among these devices slots, if the limits allow programs and the sandbox holds. Slots that would
+    /// be the same are kept, with their suspended tasks.
+    async fn find_slots(&mut self, devices: &[Hardware]) -> Programs {
+        let limits = &self.options.limits;
+        let cpu = devices.iter().enumerate().find(|(_, device)| device.label == DeviceLabel::Cpu);
+        if let (Ok(slots), Some((index, cpu))) = (&self.slots, cpu)
+            && slots.fit(limits, index, cpu)
+        {
+            return Programs::Runs;
+        }
+        if let Ok(slots) = std::mem::replace(&mut self.slots, Err("they are not allowed".into())) {
+            slots.kill_suspended();
+        }
+        let Some((index, cpu)) = cpu.filter(|_| limits.allow_programs) else {
+            return Programs::NoConsent;
+        };
+        let options = SlotOptions {
+            limits,
+            priority: self.options.priority,
+            is_trusted: self.identity.volunteer.is_none(),
+            folder: self.data.join(TASKS),
+            secret: self.options.secret.clone(),
+        };
+        let checked = slots::check_sandbox(&options).await;
+        self.slots =
+            checked.map(|()| Slots::new(options, index, cpu)).map_err(|error| format!("{error:#}"));
+        if self.slots.is_ok() { Programs::Runs } else { Programs::NoSandbox }
+    }
+
     /// Publishes the lent devices, as idle.
     fn show_devices(&self) {
         let limits = self.context.limits.borrow().clone();
@@ -296,9 +362,15 @@ impl Agent {
             draw: Some(self.context.meter.draw(index, hardware, &limits)),
             stands_by: false,
         };
+        let slots = self.slots.as_ref().ok().map(|slots| DeviceActivity {
+            label: SLOTS_LABEL.into(),
+            name: slots.info(0).name,
+            draw: None,
+            ..idle((slots.cpu_index, &slots.hardware(0)))
+        });
         self.context.activity.send_modify(|activity| {
             activity.joined = Some((self.id(), Arc::clone(&self.context.connection)));
-            activity.devices = self.devices.iter().enumerate().map(idle).collect();
+            activity.devices = self.devices.iter().enumerate().map(idle).chain(slots).collect();
         });
     }
 
@@ -309,12 +381,26 @@ impl Agent {
         stop: &CancellationToken,
         result_spool: &mut ResultSpool,
     ) -> Result<()> {
-        let active_period =
-            ActivePeriod { end: stop.child_token(), sleep: SuspendDetector::start() };
+        let active_period = ActivePeriod {
+            end: stop.child_token(),
+            stop: stop.clone(),
+            sleep: SuspendDetector::start(),
+        };
         let mut loops = JoinSet::new();
         for (index, hardware) in self.devices.iter().cloned().enumerate() {
+            let shared_with = self.slots.clone().ok().filter(|slots| slots.cpu_index == index);
             let device = DeviceContext::new(Arc::clone(&self.context), index, hardware);
-            loops.spawn(device_loop::run(device, active_period.clone()));
+            loops.spawn(device_loop::run(
+                DeviceContext { shared_with, ..device },
+                active_period.clone(),
+            ));
+        }
+        if let Ok(slots) = &self.slots {
+            slots.reset_demand();
+            for number in 0..slots.count {
+                let slot = DeviceContext::of_slot(Arc::clone(&self.context), slots, number);
+                loops.spawn(device_loop::run(slot, active_period.clone()));
+            }
         }
         let slept = async {
             while !active_period.sleep.has_slept() {

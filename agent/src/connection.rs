@@ -13,7 +13,7 @@ use idlegrid_common::protocol::{
     EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
     SyncRequest, TERM_HEADER, VERSION,
 };
-use idlegrid_common::{Address, Digest, SplitMix64, frame};
+use idlegrid_common::{Address, SplitMix64, frame};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE, RETRY_AFTER};
 use reqwest::{Body, Method, RequestBuilder, Response};
 use serde::Serialize;
@@ -117,12 +117,29 @@ impl ServerConnection {
         self.call(self.request(Method::POST, path)?.timeout(REPLY_TIME).json(body)).await
     }
 
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CallError> {
+        self.call(self.request(Method::GET, path)?.timeout(REPLY_TIME)).await
+    }
+
+    /// Sends bytes, at the rate that the limits allow.
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, bytes: Bytes) -> Result<T, CallError> {
+        let time = REPLY_TIME + Duration::from_secs(bytes.len() as u64 / SLOWEST_UPLOAD);
+        let call =
+            self.request(Method::PUT, path)?.timeout(time).header(CONTENT_LENGTH, bytes.len());
+        self.call(call.body(self.throttled(bytes))).await
+    }
+
+    /// Makes a call that has no body, and whose reply has none.
+    pub async fn ask(&self, method: Method, path: &str) -> Result<(), CallError> {
+        http::send(self.request(method, path)?.timeout(REPLY_TIME)).await.map(drop)
+    }
+
     pub async fn own_host(&self) -> Result<HostStatus, CallError> {
-        self.call(self.request(Method::GET, "agent/host")?.timeout(REPLY_TIME)).await
+        self.get("agent/host").await
     }
 
     pub async fn leave(&self) -> Result<(), CallError> {
-        http::send(self.request(Method::POST, "agent/leave")?.timeout(REPLY_TIME)).await.map(drop)
+        self.ask(Method::POST, "agent/leave").await
     }
 
     pub async fn report_pause(&self, why: Rest) -> Result<(), CallError> {
@@ -242,11 +259,11 @@ impl ServerConnection {
     /// not 206 has the whole file.
     pub async fn input(
         &self,
-        digest: Digest,
+        path: &str,
         start: u64,
         end: Option<u64>,
     ) -> Result<Response, CallError> {
-        let call = self.request(Method::GET, &format!("agent/inputs/{digest}"))?;
+        let call = self.request(Method::GET, path)?;
         let call = match end {
             Some(end) => call.header(RANGE, format!("bytes={start}-{}", end - 1)),
             None if start > 0 => call.header(RANGE, format!("bytes={start}-")),

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, bail};
 use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::{
-    Draw, MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines,
+    DeviceInfo, Draw, MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines,
 };
-use idlegrid_common::{Address, JobId};
+use idlegrid_common::{Address, DeviceIndex, JobId};
 use idlegrid_leases::{LeaseTable, Stage};
 use reqwest::StatusCode;
 use tokio::sync::watch;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::cache::Cache;
 use crate::connection::ServerConnection;
+use crate::executor::task::slots::Slots;
 use crate::power::PowerMeter;
 use crate::{Activity, Availability, Hardware, Limits};
 
@@ -41,18 +42,45 @@ pub struct DeviceContext {
     /// The device's position among those that are lent.
     pub index: usize,
     pub hardware: Hardware,
+    /// If the device is a slot, the PC's slots and its number among them.
+    pub slot: Option<(Arc<Slots>, usize)>,
+    /// If the device is the CPU, the slots with which it shares its cores.
+    pub shared_with: Option<Arc<Slots>>,
     /// The moment from which the times in the device's lease table count.
     pub time_origin: Instant,
 }
 
 impl DeviceContext {
     pub fn new(agent: Arc<AgentContext>, index: usize, hardware: Hardware) -> Self {
-        Self { agent, index, hardware, time_origin: Instant::now() }
+        Self { agent, index, hardware, slot: None, shared_with: None, time_origin: Instant::now() }
+    }
+
+    /// The slot with this number. It has the CPU's `index`.
+    pub fn of_slot(agent: Arc<AgentContext>, slots: &Arc<Slots>, number: usize) -> Self {
+        let slot = Some((Arc::clone(slots), number));
+        Self { slot, ..Self::new(agent, slots.cpu_index, slots.hardware(number)) }
+    }
+
+    /// What the server is told that the device is.
+    pub fn info(&self) -> DeviceInfo {
+        match &self.slot {
+            Some((slots, number)) => slots.info(*number),
+            None => self.hardware.description.info(DeviceIndex(self.index as u8)),
+        }
+    }
+
+    /// The share of its time for which the volunteer's limits let the device compute.
+    pub fn share(&self) -> f64 {
+        let percent = self.agent.limits.borrow().shares.of(self.hardware.label).0.max(1);
+        f64::from(percent) / 100.0
+            * self.shared_with.as_ref().map_or(1.0, |slots| slots.share_for_kernels())
     }
 
     /// The power that the device draws, as the server is told it.
     pub fn draw(&self) -> Draw {
-        self.agent.meter.draw(self.index, &self.hardware, &self.agent.limits.borrow())
+        let draw = self.agent.meter.draw(self.index, &self.hardware, &self.agent.limits.borrow());
+        let parts = self.slot.as_ref().map_or(1, |(slots, _)| slots.count);
+        Draw { watts: draw.watts / parts as f64, ..draw }
     }
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_client::http::CallError;
+use idlegrid_common::JobId;
 use idlegrid_common::protocol::{DeviceInfo, Grant, SyncReply, SyncRequest, plain_text};
-use idlegrid_common::{DeviceIndex, JobId};
 use idlegrid_leases::LeaseTable;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +33,8 @@ type PendingCall = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + S
 #[derive(Clone)]
 pub(crate) struct ActivePeriod {
     pub end: CancellationToken,
+    /// Cancelled if the period ends because the agent is stopping.
+    pub stop: CancellationToken,
     pub sleep: SuspendDetector,
 }
 
@@ -53,6 +55,11 @@ struct Shown {
 /// Works until the active period ends. Returns the calls, still to be made, that deliver the finished
 /// blocks and hand back the rest.
 pub(crate) async fn run(device: DeviceContext, active_period: ActivePeriod) -> Result<Vec<Call>> {
+    if let Some((slots, number)) = &device.slot
+        && active_period.end.run_until_cancelled(slots.until_needed(*number)).await.is_none()
+    {
+        return Ok(Vec::new());
+    }
     run_with(Executors::new(&device), &device, active_period).await
 }
 
@@ -65,20 +72,20 @@ pub(crate) async fn run_with(
     let _ends_for_all = active_period.end.drop_guard_ref();
     let DeviceContext { agent, hardware, time_origin, .. } = device;
     let time_origin = *time_origin;
-    let index = DeviceIndex(device.index as u8);
+    let info = device.info();
     let custom_device = hardware
         .custom_device()
         .ok()
-        .filter(|&custom| *custom != hardware.description)
-        .map(|custom| custom.info(index));
+        .filter(|&custom| *custom != hardware.description && device.slot.is_none())
+        .map(|custom| custom.info(info.index));
     let mut inputs = Inputs::new(Arc::clone(agent));
-    let mut lease_table = LeaseTable::new(hardware.description.info(index), getrandom::u64()?);
+    let mut lease_table = LeaseTable::new(info, getrandom::u64()?);
+    executor.resume(&mut lease_table);
     let mut call = None::<PendingCall>;
     let mut shown = Shown::default();
     let mut last_reply_at = time_origin;
     loop {
-        let share = agent.limits.borrow().shares.of(hardware.label);
-        lease_table.duty_cycle.set_own_share(f64::from(share.0.max(1)) / 100.0);
+        lease_table.duty_cycle.set_own_share(device.share());
         executor.start_work(&mut lease_table, &mut inputs);
         inputs.fetch_missing(&lease_table, |job_id, work, slice| {
             executor.has_input(job_id, work, slice)
@@ -89,7 +96,8 @@ pub(crate) async fn run_with(
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
             let next = lease_table.begin_call(time_origin.elapsed(), inputs.recent_jobs());
-            let (request, payload) = describe_device(next, device, &custom_device);
+            let (mut request, payload) = describe_device(next, device, &custom_device);
+            request.task = executor.running_task();
             let connection = Arc::clone(&agent.connection);
             call = Some(Box::pin(async move { connection.sync(&request, &payload).await }));
             continue;
@@ -103,7 +111,11 @@ pub(crate) async fn run_with(
             () = sleep_until(due.unwrap_or(time_origin)), if due.is_some() => Event::CallDue,
         };
         // Discard a computation or a call that overlapped system sleep, and do not count it as a failure.
+        // A task is not timed by the wall clock, so its outcome stands.
         if active_period.sleep.has_slept() {
+            if let (Event::Executor(event), Some(_)) = (event, &device.slot) {
+                executor.on_event(event, &mut lease_table);
+            }
             break;
         }
         match event {
@@ -134,6 +146,9 @@ pub(crate) async fn run_with(
             Event::Fetched(fetched) => inputs.on_fetched(fetched, &mut lease_table),
             Event::CallDue => {}
         }
+    }
+    if !active_period.stop.is_cancelled() {
+        executor.suspend(&mut lease_table);
     }
     // Dropping the executor stops all that it runs, which frees the device and its memory.
     drop((executor, inputs, call));
@@ -178,7 +193,9 @@ fn show_job(device: &DeviceContext, grant: Option<&Grant>, is_delivering: bool) 
         owner: plain_text(&label.owner, MAX_LABEL_BYTES),
     });
     device.agent.activity.send_modify(|activity| {
-        if let Some(shown) = activity.devices.get_mut(device.index) {
+        if let Some((_, number)) = device.slot {
+            activity.show_slot(number, job, is_delivering);
+        } else if let Some(shown) = activity.devices.get_mut(device.index) {
             shown.job = job;
             shown.is_delivering = is_delivering;
         }
@@ -186,6 +203,9 @@ fn show_job(device: &DeviceContext, grant: Option<&Grant>, is_delivering: bool) 
 }
 
 fn show_power(device: &DeviceContext, stands_by: bool) {
+    if device.slot.is_some() {
+        return;
+    }
     let draw = device.draw();
     // These fields are only polled, so the change wakes no receiver.
     device.agent.activity.send_if_modified(|activity| {

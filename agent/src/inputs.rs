@@ -172,10 +172,11 @@ impl Inputs {
         let hash =
             hashes.get(slice.input).and_then(|all| all.as_chunks().0.get(slice.number as usize));
         let part_of = Some((slices.file, slices.bytes_of(slice.number)));
-        Some(
-            hash.context("a slice has no hash")
-                .map(|&hash| Wanted { digest: Digest(hash.into()), part_of }),
-        )
+        Some(hash.context("a slice has no hash").map(|&hash| Wanted {
+            digest: Digest(hash.into()),
+            part_of,
+            task: None,
+        }))
     }
 
     /// Starts fetching an item, unless that has already been started or `files` returns `None`.
@@ -250,7 +251,7 @@ impl Inputs {
 }
 
 fn whole(digests: impl Iterator<Item = Digest>) -> Option<Vec<Result<Wanted>>> {
-    Some(digests.map(|digest| Ok(Wanted { digest, part_of: None })).collect())
+    Some(digests.map(|digest| Ok(Wanted { digest, part_of: None, task: None })).collect())
 }
 
 async fn fetch(

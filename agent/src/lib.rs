@@ -40,7 +40,7 @@ pub mod trial;
 pub use self::activity::Activity;
 pub use self::agent::{Agent, Config};
 pub use self::availability::Availability;
-pub use self::executor::kernel::process::serve_if_kernel_process;
+pub use self::child_processes::serve_if_child_process;
 pub use self::folder::{DataFolder, Lock};
 pub use self::hardware::{Hardware, Priority, cores};
 pub use self::limits::{DeviceChoice, Limits};

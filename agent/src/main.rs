@@ -17,7 +17,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    idlegrid_agent::serve_if_kernel_process();
+    idlegrid_agent::serve_if_child_process();
     let Arguments { command, json } = Arguments::parse();
     idlegrid_console::log_to_stderr(command.log_level());
     idlegrid_console::run(json, commands::THREADS, |stop| command.run(&[], stop))

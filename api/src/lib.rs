@@ -11,6 +11,7 @@ mod partial;
 mod power;
 mod reason;
 pub mod spec;
+mod tasks;
 
 use std::fmt;
 
@@ -26,6 +27,7 @@ pub use self::hosts::*;
 pub use self::partial::PartialResult;
 pub use self::power::*;
 pub use self::reason::{Cause, Reason};
+pub use self::tasks::*;
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{BlockRange, Digest, HostId, JobId, RangeSet, Scalar};
 
@@ -85,6 +87,9 @@ pub struct JobStatus {
     pub progress: f64,
     /// How many blocks it has.
     pub blocks: u64,
+    /// How its tasks stand, if its blocks are tasks.
+    #[serde(default)]
+    pub tasks: Option<TaskCounts>,
     /// The time left at the measured rates, once there are any.
     pub seconds_left: Option<f64>,
     /// How many devices are working on it.
@@ -313,6 +318,8 @@ pub enum Format {
     Npy,
     /// The same array as text, a row to a line.
     Csv,
+    /// An archive of what a job's tasks have returned and printed.
+    Zip,
 }
 
 impl Format {
@@ -323,6 +330,7 @@ impl Format {
             Self::Exr => "image/x-exr",
             Self::Npy => "application/octet-stream",
             Self::Csv => "text/csv",
+            Self::Zip => "application/zip",
         }
     }
 }

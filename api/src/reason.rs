@@ -29,6 +29,8 @@ pub enum Cause {
     AwaitsCheck,
     /// The job has all its results, and is being checked and put together.
     Finishing,
+    /// The job is open, and every task that it has so far has ended.
+    AwaitsItems,
     /// No PC has joined the grid.
     NoHosts,
     /// No job has work for the device.
@@ -51,6 +53,10 @@ pub enum Cause {
     BackingOff,
     /// Other hosts have outvoted its results for the job.
     Barred,
+    /// The job's program cannot run on the PC.
+    CannotRun,
+    /// Tasks of the job have failed on the PC, and then succeeded elsewhere.
+    Benched,
     /// The device is a GPU, and the job is faster on a CPU.
     CpuFirst,
     /// Only checks are left, and they must come from somebody else.
@@ -61,12 +67,16 @@ pub enum Cause {
     Permission,
     /// The PC is a volunteer's, and the job's results cannot be checked.
     Trust,
-    /// The PC's volunteer has not allowed owners' kernels.
+    /// The PC's volunteer has not allowed owners' kernels, or their programs.
     Consent,
     /// The PC has no OpenCL driver.
     Opencl,
     /// The sandbox cannot be set up on the PC.
     Sandbox,
+    /// The PC does not open the network, or a folder, to the job's account.
+    Access,
+    /// The PC lends fewer cores than one task takes.
+    Cores,
     /// The device has no doubles.
     Doubles,
     /// The device has too little memory, in all or for one buffer.

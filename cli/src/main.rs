@@ -33,6 +33,8 @@ enum Command {
     Demo(jobs::Demo),
     /// Render a glTF or OBJ scene and wait for the picture, or the frames
     Render(Box<jobs::Render>),
+    /// Run a program once for each item, and get its output and its files back
+    Map(Box<jobs::Map>),
     /// Run a job file and wait for its result
     Run(jobs::Run),
     /// Write a working job to start from
@@ -94,7 +96,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    idlegrid_agent::serve_if_kernel_process();
+    idlegrid_agent::serve_if_child_process();
     let given = std::env::args_os().collect();
     let args = match server::add_configured_flags(Arguments::command(), given) {
         Ok(args) => args,
@@ -118,14 +120,15 @@ fn main() -> ExitCode {
     idlegrid_console::run(json, threads, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,
-        Command::Run(run) => run.run(stop).await,
+        Command::Map(map) => map.run(json, stop).await,
+        Command::Run(run) => run.run(json, stop).await,
         Command::New(new) => new.run(),
-        Command::Check(check) => unless_stopped(&stop, check.run()).await,
+        Command::Check(check) => unless_stopped(&stop, check.run(json)).await,
         Command::Serve(serve) => serve.run(stop).await,
         Command::Agent(agent) => agent.run(&["agent"], stop).await,
         Command::Login(login) => unless_stopped(&stop, login.run()).await,
         Command::Open(open) => unless_stopped(&stop, open.run()).await,
-        Command::Jobs(jobs) => unless_stopped(&stop, jobs.run()).await,
+        Command::Jobs(jobs) => unless_stopped(&stop, jobs.run(json)).await,
         Command::Hosts(hosts) => unless_stopped(&stop, hosts.run()).await,
         Command::Files(files) => unless_stopped(&stop, files.run()).await,
         Command::Signup(signup) => unless_stopped(&stop, signup.run()).await,

@@ -21,9 +21,17 @@ const MAX_NAME_BYTES: usize = 64;
 pub struct Features(Arc<BTreeSet<String>>);
 
 impl Features {
+    /// The most names in a set.
+    pub const MAX: usize = MAX_FEATURES;
+
     /// Whether it has every one of the `needed` features.
     pub fn includes(&self, needed: &Self) -> bool {
-        needed.0.iter().all(|name| self.0.contains(name))
+        self.missing(needed).next().is_none()
+    }
+
+    /// Those of the `needed` features that it lacks.
+    pub fn missing<'a>(&'a self, needed: &'a Self) -> impl Iterator<Item = &'a str> {
+        needed.0.iter().filter(|&name| !self.0.contains(name)).map(String::as_str)
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::task::ACCESS_PREFIX;
 use crate::{ByteSize, Features};
 
 /// What a device must have to be leased a job's blocks.
@@ -23,6 +24,9 @@ pub struct Needs {
     pub buffer: u64,
     /// The bytes that the job takes in the agent's cache.
     pub disk: u64,
+    /// The cores that each of its tasks takes; 0 if its blocks are not tasks.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cores: u32,
     /// Whether the owner keeps the job from volunteers' hosts. It is not sent to agents.
     #[serde(skip)]
     pub is_private: bool,
@@ -55,6 +59,11 @@ pub struct Abilities {
     pub custom_capacity: Option<Capacity>,
     /// The limit of its agent's cache.
     pub disk: u64,
+    /// Whether its host runs owners' programs.
+    pub programs: Programs,
+    /// For a slot, the most cores that its task may take. Any other device has 0, and runs no tasks.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cores: u32,
     /// Whether its host is trusted. The scheduler sets this, and never takes it from the agent.
     #[serde(skip)]
     pub trust: bool,
@@ -82,6 +91,8 @@ impl Default for Abilities {
             buffer: u64::MAX,
             custom_capacity: None,
             disk: u64::MAX,
+            programs: Programs::NoConsent,
+            cores: 0,
             trust: false,
         }
     }
@@ -102,9 +113,28 @@ pub enum Custom {
     NoConsent,
 }
 
+/// Whether a host runs owners' programs, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Programs {
+    /// Its slots run them.
+    Runs,
+    /// The sandbox cannot be set up on it.
+    NoSandbox,
+    /// Its volunteer has not allowed them.
+    #[serde(other)]
+    NoConsent,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
 /// Why a device cannot run a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lack {
+    /// The job is for another of its host's devices: slots run only tasks, and nothing else runs tasks.
+    OtherDevice,
     /// Its agent does not have one of the job's features.
     Feature,
     /// It is a volunteer's, and the job's owner has not let those see its data.
@@ -113,6 +143,12 @@ pub enum Lack {
     Trust,
     /// It does not run owners' kernels.
     Custom(Custom),
+    /// Its host does not run owners' programs.
+    Programs(Programs),
+    /// Its host does not open the network, or a folder, to the job's account.
+    Access,
+    /// Its host lends fewer cores than this.
+    Cores(u32),
     /// It has no doubles.
     Doubles,
     /// It has less memory than this.
@@ -128,11 +164,21 @@ impl Abilities {
     pub fn lack(&self, needs: &Needs) -> Option<Lack> {
         let own = Capacity { doubles: self.doubles, memory: self.memory, buffer: self.buffer };
         let has = self.custom_capacity.filter(|_| needs.custom).unwrap_or(own);
+        let is_slot = self.cores > 0;
+        let has_tasks = needs.cores > 0;
+        // A host with no slots has its CPU stand for it, so that its reason is counted once.
+        let refuses_programs = has_tasks && self.programs != Programs::Runs && !self.gpu;
+        let is_access = |feature: &str| feature.starts_with(ACCESS_PREFIX);
+        let missing = || self.features.missing(&needs.features);
         let checks = [
-            (!self.features.includes(&needs.features), Lack::Feature),
+            (is_slot != has_tasks && !refuses_programs, Lack::OtherDevice),
+            (!refuses_programs && missing().any(|name| !is_access(name)), Lack::Feature),
             (needs.is_private && !self.trust, Lack::Permission),
             (needs.trust && !self.trust, Lack::Trust),
             (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
+            (refuses_programs, Lack::Programs(self.programs)),
+            (has_tasks && missing().any(is_access), Lack::Access),
+            (self.cores < needs.cores, Lack::Cores(needs.cores)),
             (needs.doubles && !has.doubles, Lack::Doubles),
             (has.memory < needs.memory, Lack::Memory(ByteSize(needs.memory))),
             (has.buffer < needs.buffer, Lack::Buffer(ByteSize(needs.buffer))),
@@ -151,7 +197,13 @@ impl Abilities {
 impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Feature => f.write_str("this kind of job"),
+            Self::Feature | Self::OtherDevice => f.write_str("this kind of job"),
+            Self::Programs(Programs::NoSandbox) => f.write_str("a sandbox for owners' programs"),
+            Self::Programs(_) => f.write_str("consent to owners' programs"),
+            Self::Access => {
+                f.write_str("leave to use the network or the folders that the job asks for")
+            }
+            Self::Cores(cores) => write!(f, "{cores} cores for one task"),
             Self::Permission => f.write_str("the owner's permission"),
             Self::Trust => f.write_str("trust"),
             Self::Custom(Custom::NoOpencl) => f.write_str("an OpenCL driver"),

@@ -71,6 +71,13 @@ id!(
     LeaseId(u64)
 );
 
+impl DeviceIndex {
+    /// Whether the device is a slot, which runs one task at a time.
+    pub fn is_slot(self) -> bool {
+        usize::from(self.0) >= crate::protocol::MAX_DEVICES
+    }
+}
+
 /// One device of one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId {

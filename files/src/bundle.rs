@@ -1,6 +1,7 @@
 //! A zip of files, made piece by piece as it is sent.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::sync::mpsc;
 
 use zip::write::{SimpleFileOptions, StreamWriter};
@@ -20,9 +21,38 @@ const LARGE_BYTES: u64 = 4000 << 20;
 /// a deflated file, so every file is deflated.
 pub struct Bundle<I> {
     files: I,
-    open: Option<Box<dyn Source>>,
+    open: Option<io::Take<Box<dyn Source>>>,
+    /// The name of the file that was started last.
+    name: Option<String>,
     writer: Option<ZipWriter<StreamWriter<Pipe>>>,
     written: mpsc::Receiver<Vec<u8>>,
+}
+
+/// Bytes for one file of a zip.
+pub struct Entry {
+    name: String,
+    content: Content,
+    range: Range<u64>,
+    /// Whether the next entries may have the same name, and add to the file.
+    may_grow: bool,
+}
+
+impl Entry {
+    /// A file with these contents.
+    pub fn whole(name: String, content: Content) -> Self {
+        let range = 0..content.length;
+        Self::part(name, content, range)
+    }
+
+    /// A file with a range of these contents.
+    pub fn part(name: String, content: Content, range: Range<u64>) -> Self {
+        Self { name, content, range, may_grow: false }
+    }
+
+    /// Bytes for the end of a file. Consecutive entries of this sort with one name make one file.
+    pub fn appended(name: &str, content: Content, range: Range<u64>) -> Self {
+        Self { may_grow: true, ..Self::part(name.into(), content, range) }
+    }
 }
 
 struct Pipe(mpsc::Sender<Vec<u8>>);
@@ -39,29 +69,39 @@ impl Write for Pipe {
     }
 }
 
-impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
-    /// A zip of these names and files.
+impl<I: Iterator<Item = io::Result<Entry>>> Bundle<I> {
+    /// A zip of these files.
     pub fn new(files: I) -> Self {
         let (pipe, written) = mpsc::channel();
-        Self { files, open: None, writer: Some(ZipWriter::new_stream(Pipe(pipe))), written }
+        Self {
+            files,
+            open: None,
+            name: None,
+            writer: Some(ZipWriter::new_stream(Pipe(pipe))),
+            written,
+        }
     }
 
     fn advance(&mut self, mut writer: ZipWriter<StreamWriter<Pipe>>) -> io::Result<()> {
         let mut source = match self.open.take() {
             Some(source) => source,
             None => {
-                let Some((name, file)) = self.files.next().transpose()? else {
+                let Some(Entry { name, content, range, may_grow }) =
+                    self.files.next().transpose()?
+                else {
                     return Ok(writer.finish().map(drop)?);
                 };
                 let options = SimpleFileOptions::default()
                     .compression_method(CompressionMethod::Deflated)
                     .compression_level(Some(LEVEL))
-                    .large_file(file.length >= LARGE_BYTES);
-                writer.start_file(name, options)?;
-                file.open(0)?
+                    .large_file(may_grow || range.end - range.start >= LARGE_BYTES);
+                if !may_grow || self.name.as_ref() != Some(&name) {
+                    writer.start_file(&*self.name.insert(name), options)?;
+                }
+                content.open(range.start)?.take(range.end - range.start)
             }
         };
-        let mut piece = Vec::with_capacity(PIECE_BYTES);
+        let mut piece = Vec::with_capacity(PIECE_BYTES.min(source.limit() as usize));
         let length = source.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)?;
         writer.write_all(&piece)?;
         (self.open, self.writer) = ((length == PIECE_BYTES).then_some(source), Some(writer));
@@ -69,7 +109,7 @@ impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
     }
 }
 
-impl<I: Iterator<Item = io::Result<(String, Content)>>> Iterator for Bundle<I> {
+impl<I: Iterator<Item = io::Result<Entry>>> Iterator for Bundle<I> {
     type Item = io::Result<Vec<u8>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -86,7 +126,8 @@ mod tests {
     fn files_of_any_length_come_out_as_they_went_in() {
         let files = [0, 1, PIECE_BYTES, 2 * PIECE_BYTES + 1]
             .map(|length| (0..length).map(|at| (at % 251) as u8).collect::<Vec<_>>());
-        let named = files.iter().map(|file| Ok((file.len().to_string(), file.clone().into())));
+        let named =
+            files.iter().map(|file| Ok(Entry::whole(file.len().to_string(), file.clone().into())));
         let pieces: Vec<_> = Bundle::new(named).map(Result::unwrap).collect();
         assert!(pieces.iter().all(|piece| piece.len() < PIECE_BYTES + 1024));
         let mut zip = zip::ZipArchive::new(io::Cursor::new(pieces.concat())).unwrap();

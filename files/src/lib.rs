@@ -6,11 +6,13 @@
 mod bundle;
 mod content;
 mod error;
+mod output_paths;
 mod result_buffer;
 mod upload;
 
-pub use bundle::Bundle;
+pub use bundle::{Bundle, Entry};
 pub use content::{Content, Draft, PIECE_BYTES, Place, Source};
 pub use error::{JobError, Result};
+pub use output_paths::OutputPaths;
 pub use result_buffer::{HEADER_BYTES, ResultBuffer};
 pub use upload::Upload;

@@ -99,7 +99,7 @@ impl Job {
             needs: work.needs.clone(),
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::none() },
             frames,
-            has_tasks: self.tasks && work.block_input().is_none(),
+            tasks: (self.tasks && work.block_input().is_none()).then(Default::default),
             ..JobSetup::new(costs, self.rule, self.params.clone())
         }
     }

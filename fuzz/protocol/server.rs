@@ -111,7 +111,7 @@ impl Server {
                 && self.open_jobs.contains_key(&claim.lease.job_id)
                 && checks::is_within_lease(&report, claim)
             {
-                offers.push(Offer { job_id: claim.lease.job_id, range, device, lease });
+                offers.push(Offer { job_id: claim.lease.job_id, range, device, lease, retriable: Default::default() });
                 request.reports.push(report);
             }
         }
@@ -166,7 +166,7 @@ impl Server {
         }
         self.handle(Event::Stored(
             job_id,
-            Delivery { id, host, range, accepted, checks, is_void: false },
+            Delivery { id, host, range, accepted, checks, is_void: false, unpaid: Default::default() },
         ));
     }
 
@@ -207,7 +207,7 @@ impl Server {
             let items = Packed(vec![0; if has_items { lease.ranges.len() as usize } else { 0 }]);
             let mac = Digest([0; 32].into());
             let label = Default::default();
-            grants.push(Grant { lease, mac, work, label, items });
+            grants.push(Grant { lease, mac, work, label, items, tasks: Vec::new() });
         }
         let next_call = next_call.into();
         let reply =

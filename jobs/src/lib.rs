@@ -25,10 +25,11 @@ use idlegrid_files::{Content, Result, Upload};
 
 use self::array::ArrayReader;
 pub use self::assembly::Assembly;
-pub use self::kind::{Gaps, Prepared};
-pub use self::kinds::kernel;
+use self::kind::Planned;
+pub use self::kind::{Gaps, ItemPage, ItemPages, Prepared, PreparedTasks};
 pub use self::kinds::render::tiles;
 pub use self::kinds::spawning::SpawnedTree;
+pub use self::kinds::{command, kernel};
 use self::kinds::{kind_of, kind_of_mut};
 pub use self::preview::{Preview, shrink_png};
 pub use self::referee::Referee;
@@ -43,7 +44,10 @@ pub fn prepare(spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared
 
 fn plan_and_prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
     let reader = ArrayReader::new(upload, drafts);
-    let job = kind_of_mut(&mut spec.kind).plan(&reader)?.prepare(spec)?;
+    let job = match kind_of_mut(&mut spec.kind).plan(&reader)? {
+        Planned::Kernel(plan) => plan.prepare(spec)?,
+        Planned::Tasks(plan) => plan.prepare(spec)?,
+    };
     let order = job.work.order;
     let costs = kind_of(&job.spec.kind).block_costs(&job.work, &job.files)?.map(|by_block| {
         let cost = |position| by_block[order.block_at(position).0 as usize];

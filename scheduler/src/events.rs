@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
 use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Likeness, SiteId};
 
-use crate::job::{Fault, JobSetup, Share};
+use crate::job::{Fault, JobSetup, Share, TaskEvent};
 use crate::planning::{PlanningRequest, Solution};
 use crate::power::Caps;
 use crate::verification::{Comparison, Delivery, Standing, Verdict};
@@ -38,6 +38,8 @@ pub enum Event {
     /// Blocks that this device computed have spawned this many new blocks. Send it before the
     /// [`Event::Stored`] of the parent blocks.
     Spawned(JobId, DeviceId, u64),
+    /// Something has happened to a job of tasks.
+    Tasks(JobId, TaskEvent),
     /// The outcome of an [`Effect::Plan`].
     Planned(Solution),
     /// The outcome of an [`Effect::Compare`]. It is empty if the server cannot compute the blocks.

@@ -42,7 +42,9 @@ use std::time::Duration;
 pub use self::blocks::Costs;
 pub use self::core::{Explanation, Scheduler};
 pub use self::events::{Answer, Effect, Event, Occupation};
-pub use self::job::{Arrangement, Fault, Frames, JobSetup, Learning, Progress, Share};
+pub use self::job::{
+    Arrangement, Fault, Frames, JobSetup, Learning, Progress, Share, TaskEvent, TaskSetup,
+};
 pub use self::obstacle::{CapScope, Obstacle};
 pub use self::placement::Ring;
 pub use self::planning::{PlanningRequest, Solution};

@@ -20,6 +20,10 @@ pub enum Obstacle {
     BackingOff,
     /// Other hosts have outvoted its results for the job too often.
     Barred,
+    /// The job's program cannot run on its host.
+    CannotRun,
+    /// Tasks of the job have failed on its host, and then succeeded elsewhere.
+    Benched,
     /// It is a GPU, and the job is faster on a CPU that is online.
     CpuFirst,
     /// It lacks something that the job needs.

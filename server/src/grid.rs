@@ -16,6 +16,7 @@ use crate::commit::{CommitQueue, Committer, write_snapshots};
 use crate::data_folder::random_key;
 use crate::dispatch::{Dispatcher, PowerCaps};
 use crate::identity::Identity;
+use crate::jobs::tasks::{TaskReader, TaskTransfers};
 use crate::jobs::{
     Assembler, FollowUps, GarbageCollector, HaloRelay, Importer, Intake, Lifecycle, Partials,
     Previews, Statuses,
@@ -59,6 +60,8 @@ pub struct Grid {
     pub assembler: Arc<Assembler>,
     pub partials: Arc<Partials>,
     pub previews: Arc<Previews>,
+    pub tasks: Arc<TaskReader>,
+    pub task_transfers: Arc<TaskTransfers>,
     pub collector: Arc<GarbageCollector>,
     pub fleet: Arc<FleetView>,
     pub power: Arc<PowerView>,
@@ -144,6 +147,17 @@ impl Grid {
             garbage: garbage.clone(),
             spawner: spawner.clone(),
         });
+        let tasks = Arc::new(TaskReader {
+            store: store.clone(),
+            dispatcher: dispatcher.clone(),
+            stop: stop.clone(),
+        });
+        let task_transfers = Arc::new(TaskTransfers {
+            store: store.clone(),
+            blobs: blobs.clone(),
+            dispatcher: dispatcher.clone(),
+            garbage: garbage.clone(),
+        });
         let follow_ups = FollowUps {
             store: store.clone(),
             blobs: blobs.clone(),
@@ -198,6 +212,7 @@ impl Grid {
                 dispatcher: dispatcher.clone(),
                 commits: commits.clone(),
                 blobs: blobs.clone(),
+                task_transfers: task_transfers.clone(),
             },
             halo_relay: HaloRelay {
                 store: store.clone(),
@@ -229,6 +244,8 @@ impl Grid {
             assembler,
             partials,
             previews,
+            tasks,
+            task_transfers,
             collector,
             fleet,
             power,

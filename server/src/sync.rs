@@ -10,7 +10,8 @@ use crate::api_error::ApiError;
 use crate::blobs::{BlobGuard, Blobs};
 use crate::commit::CommitQueue;
 use crate::dispatch::Dispatcher;
-use crate::store::{Host, NewAttempt, StoredResult};
+use crate::jobs::tasks::{TaskTransfers, report};
+use crate::store::{FailedTask, Host, NewAttempt, StoredResult};
 
 /// A call's results are stored in their rows up to this size in all. Larger ones share a blob.
 const MAX_INLINE_BYTES: usize = 256 << 10;
@@ -19,6 +20,7 @@ pub struct SyncService {
     pub dispatcher: Arc<Dispatcher>,
     pub commits: Arc<CommitQueue>,
     pub blobs: Blobs,
+    pub task_transfers: Arc<TaskTransfers>,
 }
 
 impl SyncService {
@@ -34,7 +36,11 @@ impl SyncService {
         checks::check_payload(&request, payload.len())?;
         self.dispatcher.begin_call(host, &mut request)?;
         let receipts = self.commit_reports(host, &mut request, payload).await?;
-        self.dispatcher.answer(host, request, receipts).await
+        let mut reply = self.dispatcher.answer(host, request, receipts).await?;
+        for grant in &mut reply.grants {
+            self.task_transfers.add_items(grant).await?;
+        }
+        Ok(reply)
     }
 
     /// Commits the reports that are fit to be stored, and removes the others from the request. Returns a receipt
@@ -52,26 +58,41 @@ impl SyncService {
         let mut rest = payload.clone();
         for report in std::mem::take(&mut request.reports) {
             let result = rest.split_to(report.bytes as usize);
-            let admission = self.dispatcher.admit(host, request, &report);
-            rejections.push(admission.err());
-            if let Ok(job_id) = admission {
-                admitted.push((job_id, report));
+            let admission = match self.dispatcher.admit(host, request, &report) {
+                Ok((job_id, true)) => self.admit_tasks(job_id, &report, &result).await?,
+                Ok((job_id, false)) => Ok((job_id, None)),
+                Err(receipt) => Err(receipt),
+            };
+            rejections.push(admission.as_ref().err().copied());
+            if let Ok((job_id, failed_tasks)) = admission {
+                admitted.push((job_id, report, failed_tasks));
                 results.push(result);
             }
         }
 
         // A spawning job's results always stay in their rows, since their items are needed as soon as they are
-        // stored.
+        // stored. So do the outcomes of tasks, whose large outputs are blobs already.
         let must_inline = payload.len() > MAX_INLINE_BYTES
-            && admitted.iter().any(|&(job_id, _)| self.is_spawning(job_id));
+            && admitted
+                .iter()
+                .any(|(job_id, _, tasks)| tasks.is_some() || self.is_spawning(*job_id));
         let max_inline = if must_inline { usize::MAX } else { MAX_INLINE_BYTES };
         let (results, blob) = self.place_results(payload, results, max_inline).await?;
 
         let mut attempts = Vec::new();
-        for ((job_id, report), result) in admitted.into_iter().zip(results) {
+        for ((job_id, report, failed_tasks), result) in admitted.into_iter().zip(results) {
             let device = self.dispatcher.device_for(job_id, request).clone();
             let Report { lease, range, busy, .. } = report;
-            attempts.push(NewAttempt { job_id, range, lease, host: host.id, device, busy, result });
+            attempts.push(NewAttempt {
+                job_id,
+                range,
+                lease,
+                host: host.id,
+                device,
+                busy,
+                result,
+                failed_tasks,
+            });
             request.reports.push(report);
         }
         let committed = if attempts.is_empty() {
@@ -84,6 +105,22 @@ impl SyncService {
             .into_iter()
             .filter_map(|receipt| receipt.or_else(|| committed.next()))
             .collect())
+    }
+
+    /// Checks the outcomes in a report of tasks. Returns the job and the tasks that have failed, or else the receipt
+    /// that refuses the report.
+    async fn admit_tasks(
+        &self,
+        job_id: JobId,
+        report: &Report,
+        result: &[u8],
+    ) -> anyhow::Result<Result<(JobId, Option<Vec<FailedTask>>), Receipt>> {
+        Ok(match report::summarise(report.range, result) {
+            Some(summary) if self.task_transfers.has_outputs(job_id, &summary.blobs).await? => {
+                Ok((job_id, Some(summary.failed)))
+            }
+            _ => Err(Receipt::Refused),
+        })
     }
 
     fn is_spawning(&self, job_id: JobId) -> bool {

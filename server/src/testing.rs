@@ -97,6 +97,7 @@ impl Fixture {
             account: ROOT,
             files: &[],
             price: Price::of_block(1e6, work.order.blocks),
+            tasks: None,
         };
         let job = self.store.add_job(job).await.unwrap();
         let id = job.id;
@@ -167,5 +168,6 @@ pub fn attempt(host: &Host, grant: &Grant, byte: u8) -> NewAttempt {
         device: Default::default(),
         busy: Micros(1000),
         result: StoredResult::Inline(vec![byte; grant.work.result_bytes()].into()),
+        failed_tasks: Default::default(),
     }
 }

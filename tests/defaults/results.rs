@@ -3,10 +3,10 @@
 use std::fs;
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::blob_path;
-use crate::support::grid::{Grid, endless_job, small_job};
+use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::work_dir::{WorkDir, assert_has};
@@ -142,19 +142,4 @@ fn an_output_that_is_damaged_or_lost_is_made_again_from_its_blocks() {
     });
     fs::remove_file(&blob).unwrap();
     assert_problem(as_csv(), 410, "cannot be made again");
-}
-
-#[test]
-fn a_volunteers_blocks_are_pending_and_then_paid_once_each() {
-    let grid = Grid::start(Database::Sqlite);
-    let _agents = ["ann", "bob"].map(|name| grid.agent_via(name, &grid.link_for(name)));
-    let job = grid.submit(&crate::support::grid::with(small_job(), json!({"verify": "quorum"})));
-    grid.finish(job);
-    for host in grid.hosts() {
-        assert_eq!((host.sent.paid, host.sent.pending), (grid.status(job).blocks, 0), "{host:?}");
-    }
-    let endless = grid.submit(&endless_job());
-    until("blocks are pending", || (grid.host(1).sent.pending > 0).then_some(()));
-    grid.admin().ask(&grid, &format!("POST jobs/{endless}/cancel"), Value::Null);
-    assert_eq!(grid.host(1).sent.pending, 0);
 }

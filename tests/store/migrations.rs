@@ -119,7 +119,7 @@ fn work_of_every_shape() -> Vec<(String, Work)> {
         let mut work = Work::of_kernel("custom/1", order, shape).with_params(vec![1, 0]);
         work.kernel_mut().time_limit = Some(time_limit);
         let needs = Needs {
-            features: work.features(),
+            features: ["custom/1"].into_iter().collect(),
             custom: true,
             doubles: true,
             memory: u64::MAX,
@@ -134,7 +134,7 @@ fn work_of_every_shape() -> Vec<(String, Work)> {
     let mut oldest = Work::of_kernel("pathtrace/1", order, BlockShape::summed(2, 64, 3))
         .with_params(vec![u32::MAX]);
     oldest.inputs = vec![input];
-    oldest.needs.features = oldest.features();
+    oldest.needs.features = ["pathtrace/1"].into_iter().collect();
 
     let tiling = Tiling {
         across: 2,

@@ -61,6 +61,7 @@ async fn add_job(store: &Store) -> Job {
             account: ROOT,
             files: &[(Digest::of(b"upload"), 5 << 30)],
             price: Price::of_block(100e9, 100),
+            tasks: None,
         })
         .await
         .unwrap()
@@ -111,5 +112,6 @@ async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) ->
         device: DeviceInfo { name: AWKWARD.into(), ..DeviceInfo::default() },
         busy: Micros(1_500_000),
         result,
+        failed_tasks: Default::default(),
     }
 }

@@ -7,7 +7,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cheat::Cheat;
-use crate::support::grid::{Grid, medium_job, medium_picture, small_job, undisturbed, with};
+use crate::support::grid::{
+    Grid, endless_job, medium_job, medium_picture, small_job, undisturbed, with,
+};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
@@ -213,4 +215,19 @@ fn trusted_hosts_are_hardly_checked_by_spot_and_are_independent_in_a_quorum() {
     });
     assert!(spot.share < 0.1, "{spot:?}");
     assert_eq!((quorum.share, quorum.counts.by_server), (1.0, 0));
+}
+
+#[test]
+fn a_volunteers_blocks_are_pending_and_then_paid_once_each() {
+    let grid = Grid::start(Database::Sqlite);
+    let _agents = ["ann", "bob"].map(|name| willing(&grid, name, name));
+    // The server cannot stand in for a late host on this job, so each must compute every block.
+    let job = finish_kernel(&grid, submit_kernel(&grid, "quorum"));
+    for host in grid.hosts() {
+        assert_eq!((host.sent.paid, host.sent.pending), (job.blocks, 0), "{host:?}");
+    }
+    let endless = grid.submit(&endless_job());
+    until("blocks are pending", || (grid.host(1).sent.pending > 0).then_some(()));
+    grid.admin().ask(&grid, &format!("POST jobs/{endless}/cancel"), Value::Null);
+    assert_eq!(grid.host(1).sent.pending, 0);
 }

@@ -89,6 +89,11 @@ impl DutyCycle {
         self.own_share * self.duty >= 1.0
     }
 
+    /// The share of the time for which the device may compute now.
+    pub fn share(&self, now: Duration) -> f64 {
+        if self.is_stopped(now) { 0.0 } else { self.own_share * self.duty }
+    }
+
     /// Whether nothing may start until the server says otherwise.
     pub fn is_stopped(&self, now: Duration) -> bool {
         self.duty < LEAST_SHARE || now >= self.valid_until

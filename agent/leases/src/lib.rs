@@ -8,6 +8,7 @@ mod block_inputs;
 mod duty_cycle;
 mod launch_size;
 mod result_queue;
+mod tasks;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use self::duty_cycle::DutyCycle;
 pub use self::launch_size::{LAUNCH_TIME, LaunchSize, UNWANTED_LAUNCH_LIMIT};
 use self::result_queue::ResultQueue;
+pub use self::tasks::SuspendedTasks;
 pub use self::telemetry::Telemetry;
 pub use self::wavefront::Wavefront;
 use idlegrid_common::protocol::{
@@ -36,6 +38,8 @@ const MAX_CALL_INTERVAL: Duration = Duration::from_secs(300);
 
 /// A server cannot make a device that has nothing to do call more often than this.
 const MIN_IDLE_POLL: Duration = Duration::from_secs(1);
+/// The result of a task is sent within this time of the last reply, since its owner may be reading along.
+const TASK_RESULT_DELAY: Duration = Duration::from_millis(500);
 
 /// Blocks of one lease that the device has been given to compute.
 #[derive(Clone, Debug)]
@@ -57,23 +61,26 @@ pub enum Stage<'a> {
     Building,
     /// Computing these blocks.
     Computing(&'a Run),
-}
-
-/// A task that is frozen while its device is away.
-pub struct SuspendedTask {
-    grant: Grant,
-    range: BlockRange,
+    /// Starting its program, which cannot run on this PC at all.
+    Starting,
 }
 
 struct HeldLease {
     grant: Grant,
     unstarted: RangeSet,
     running: RangeSet,
+    /// The tasks that stay frozen while the device is away.
+    suspended: RangeSet,
     /// The time for one block of this job, as last measured.
     block_time: Option<Duration>,
 }
 
 impl HeldLease {
+    fn empty(grant: Grant) -> Self {
+        let [unstarted, running, suspended] = Default::default();
+        Self { grant, unstarted, running, suspended, block_time: None }
+    }
+
     /// Forgets the blocks that are not computed, so that the next call no longer claims them.
     fn give_up(&mut self) {
         self.unstarted = RangeSet::default();
@@ -103,6 +110,7 @@ pub struct LeaseTable {
     round_trip: Option<Duration>,
     /// When the server expects the next call.
     call_by: Duration,
+    replied_at: Duration,
     /// After a failed call, nothing is sent until then.
     retry_at: Option<Duration>,
     backoff: Backoff,
@@ -132,6 +140,7 @@ impl LeaseTable {
             call: None,
             round_trip: None,
             call_by: Duration::ZERO,
+            replied_at: Duration::ZERO,
             retry_at: None,
             backoff: Backoff::new(run),
             was_refused_work: false,
@@ -228,29 +237,9 @@ impl LeaseTable {
                 _ => None,
             };
             let in_build = matches!(stage, Stage::Building);
-            self.failures.push(Failure { lease, message, range, in_build });
+            let cannot_run = matches!(stage, Stage::Starting);
+            self.failures.push(Failure { lease, message, range, in_build, cannot_run });
         }
-    }
-
-    /// Gives up every block but those of a running task. A call that says that the device is leaving then still
-    /// claims that task, which tells the server that it is suspended. Returns `None` if it is no longer wanted.
-    pub fn suspend(&mut self, task: &Run) -> Option<SuspendedTask> {
-        let is_wanted = self.is_wanted(task);
-        for held in &mut self.held {
-            held.give_up();
-        }
-        let held =
-            self.held.iter_mut().find(|held| is_wanted && held.grant.lease.id == task.lease)?;
-        held.running = task.range.into();
-        Some(SuspendedTask { grant: held.grant.clone(), range: task.range })
-    }
-
-    /// Takes up a task that an earlier table suspended. The next call claims it.
-    pub fn resume(&mut self, SuspendedTask { grant, range }: SuspendedTask) -> Run {
-        let run = Run { lease: grant.lease.id, job_id: grant.lease.job_id, range };
-        let unstarted = RangeSet::default();
-        self.held.push(HeldLease { grant, unstarted, running: range.into(), block_time: None });
-        run
     }
 
     /// Puts started blocks back in the queue, because their results will not come. It applies to the leases
@@ -271,7 +260,11 @@ impl LeaseTable {
             || self.result_queue.is_full()
             || (out_of_work && !self.result_queue.is_empty())
             || (self.wants_work() && !self.was_refused_work);
-        Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
+        let usual = match self.device.index.is_slot() && !self.result_queue.is_empty() {
+            true => self.call_by.min(self.replied_at + TASK_RESULT_DELAY),
+            false => self.call_by,
+        };
+        Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { usual }))
     }
 
     /// Whether the unstarted blocks would be finished before a new lease and its first slices could
@@ -326,6 +319,7 @@ impl LeaseTable {
         self.round_trip = Some(self.round_trip.map_or(took, |usual| (usual * 3 + took) / 4));
         self.replies += 1;
         self.retry_at = None;
+        self.replied_at = now;
         self.backoff.reset();
         self.call_by = now + Duration::from(reply.next_call).min(MAX_CALL_INTERVAL);
         self.was_refused_work = call.wants_work && reply.grants.is_empty();
@@ -371,11 +365,12 @@ impl LeaseTable {
         self.retry_at = Some(now + self.backoff.next_delay());
     }
 
-    /// Gives up all blocks that are not computed. Returns the calls that deliver the rest, to be
+    /// Gives up all blocks that are neither computed nor suspended. Returns the calls that deliver the rest, to be
     /// made in order.
     pub fn into_last_calls(mut self) -> Vec<(SyncRequest, Vec<u8>)> {
         for held in &mut self.held {
             held.give_up();
+            held.running = std::mem::take(&mut held.suspended);
         }
         self.result_queue.use_least_budget();
         let mut calls = Vec::new();
@@ -409,6 +404,7 @@ impl LeaseTable {
                     message,
                     range: None,
                     in_build: false,
+                    cannot_run: false,
                 });
                 RangeSet::default()
             }
@@ -421,6 +417,6 @@ impl LeaseTable {
             .iter()
             .filter(|held| held.grant.lease.job_id == lease.job_id)
             .find_map(|held| held.block_time);
-        self.held.push(HeldLease { grant, unstarted, running: RangeSet::default(), block_time });
+        self.held.push(HeldLease { unstarted, block_time, ..HeldLease::empty(grant) });
     }
 }

@@ -73,7 +73,8 @@ impl Telemetry {
         usage.computing.0 += busy.as_micros() as u64;
     }
 
-    pub(super) fn on_launch(&mut self, job_id: JobId, time: Duration) {
+    /// Records the time for which a launch drew power.
+    pub fn on_launch(&mut self, job_id: JobId, time: Duration) {
         self.usage_of(job_id).drawing.0 += time.as_micros() as u64;
     }
 

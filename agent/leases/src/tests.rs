@@ -20,6 +20,7 @@ fn grant(end: u64, parts: u32) -> Grant {
         mac: Digest::of(b""),
         work: Arc::new(Work::of_kernel("k", order, shape)),
         label: Default::default(),
+        tasks: Vec::new(),
     }
 }
 

@@ -1,4 +1,5 @@
-//! The operating system's sandbox around the process that runs an owner's kernel.
+//! The operating system's sandbox around the process that runs an owner's kernel. That for an owner's
+//! programs is in [`tasks`].
 //!
 //! The agent starts the process through [`isolate`], and the process calls [`enter`] before
 //! anything else. It then has its pipes, the system's drivers and a scratch folder, and nothing
@@ -14,6 +15,7 @@
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code, reason = "calls the operating system")]
 mod system;
+pub mod tasks;
 #[cfg(unix)]
 #[allow(unsafe_code, reason = "calls the operating system")]
 mod unix;
@@ -74,7 +76,7 @@ pub fn seal() -> io::Result<()> {
     system::seal()
 }
 
-/// Removes the profile that Windows keeps for the sandbox. Other systems keep nothing.
+/// Removes the profiles that Windows keeps for the sandboxes. Other systems keep nothing.
 pub fn remove_profile() {
     #[cfg(windows)]
     system::remove_profile();

@@ -38,16 +38,7 @@ unsafe extern "C" {
 pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
     crate::unix::restrict(memory)?;
     let scratch = CString::new(scratch.canonicalize()?.as_os_str().as_bytes())?;
-    let parameters = [c"SCRATCH".as_ptr(), scratch.as_ptr(), ptr::null()];
-    let mut error = ptr::null_mut();
-    // SAFETY: the strings and the list are terminated, and `error` is read only if it was set.
-    unsafe {
-        if sandbox_init_with_parameters(PROFILE.as_ptr(), 0, parameters.as_ptr(), &mut error) != 0 {
-            let cause =
-                if error.is_null() { c"the profile is refused" } else { CStr::from_ptr(error) };
-            return Err(io::Error::other(cause.to_string_lossy()));
-        }
-    }
+    apply_profile(PROFILE, &[c"SCRATCH".into(), scratch])?;
     // The system enforces no limit on memory, so the process watches its own.
     std::thread::Builder::new().spawn(move || {
         while peak_bytes() <= memory {
@@ -56,6 +47,20 @@ pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
         std::process::abort()
     })?;
     Ok(())
+}
+
+/// Confines this process. `parameters` are names, each followed by its value.
+pub fn apply_profile(profile: &CStr, parameters: &[CString]) -> io::Result<()> {
+    let parameters: Vec<_> = parameters.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
+    let mut error = ptr::null_mut();
+    // SAFETY: the strings and the list are terminated, and `error` is read only if it was set.
+    unsafe {
+        if sandbox_init_with_parameters(profile.as_ptr(), 0, parameters.as_ptr(), &mut error) == 0 {
+            return Ok(());
+        }
+        let cause = if error.is_null() { c"the profile is refused" } else { CStr::from_ptr(error) };
+        Err(io::Error::other(cause.to_string_lossy()))
+    }
 }
 
 fn peak_bytes() -> u64 {

@@ -4,7 +4,7 @@
 //! A process cannot put itself under these. So it starts itself again under them, with the same
 //! pipes, and waits. The job ends the second process when the first ends.
 
-use std::ffi::c_void;
+use std::ffi::{OsStr, c_void};
 use std::os::windows::ffi::OsStrExt;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::path::Path;
@@ -18,19 +18,34 @@ use windows_sys::Win32::System::Console::*;
 use windows_sys::Win32::System::Environment::GetCommandLineW;
 use windows_sys::Win32::System::JobObjects::*;
 use windows_sys::Win32::System::Threading::*;
-use windows_sys::core::{BOOL, PCWSTR, w};
+use windows_sys::core::BOOL;
 
-const CONTAINER: PCWSTR = w!("idlegrid.kernel");
+const KERNEL_CONTAINER: &str = "idlegrid.kernel";
+/// How the name of a slot's container begins.
+pub const TASK_CONTAINERS: &str = "idlegrid.task.";
 /// A driver may run its compiler as a process of its own.
 const MAX_PROCESSES: u32 = 4;
 
 pub fn enter(_: &Path, memory: u64) -> io::Result<()> {
+    continue_in_container(KERNEL_CONTAINER, memory, MAX_PROCESSES, |_| Ok(()))
+}
+
+/// Returns in a copy of this process that is in the named container. `prepare` is first given the container's id.
+pub fn continue_in_container(
+    name: &str,
+    memory: u64,
+    processes: u32,
+    prepare: impl FnOnce(PSID) -> io::Result<()>,
+) -> io::Result<()> {
     let token = own_token()?;
     if is_contained(&token)? {
         return Ok(());
     }
-    let job = job(memory)?;
-    let process = start_again(&restricted(&token)?, &job)?;
+    let container = container(name)?;
+    prepare(container.AppContainerSid)?;
+    // A job that restricts the desktop cannot have another inside it, and tasks need one.
+    let job = job(memory, processes, name == KERNEL_CONTAINER)?;
+    let process = start_again(&restricted(&token)?, &job, &container)?;
     let mut code = 1;
     // SAFETY: the handle is open, and `code` is written.
     unsafe {
@@ -46,22 +61,28 @@ pub fn seal() -> io::Result<()> {
 }
 
 pub fn remove_profile() {
-    // Check for the profile's folder first. Wine has no profiles, and the call would end this
-    // process there.
-    let profile = std::env::var_os("LOCALAPPDATA")
-        .map(|local| Path::new(&local).join(r"Packages\idlegrid.kernel"));
-    if profile.is_some_and(|profile| profile.exists()) {
-        // SAFETY: the name ends in a zero.
-        unsafe { DeleteAppContainerProfile(CONTAINER) };
+    // Look for the profiles' folders. Wine has none, and the call would end this process there.
+    let packages = env::var_os("LOCALAPPDATA").map(|local| Path::new(&local).join("Packages"));
+    for entry in packages.into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
+        let name = entry.file_name();
+        if name == KERNEL_CONTAINER || name.to_string_lossy().starts_with(TASK_CONTAINERS) {
+            // SAFETY: the name ends in a zero.
+            unsafe { DeleteAppContainerProfile(wide(&name).as_ptr()) };
+        }
     }
 }
 
-fn check(succeeded: BOOL) -> io::Result<()> {
+/// Text as Windows takes it, with a zero at its end.
+pub fn wide(text: &OsStr) -> Vec<u16> {
+    text.encode_wide().chain([0]).collect()
+}
+
+pub fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Calls `open`, and takes ownership of the handle that it writes.
-fn opened(open: impl FnOnce(&mut HANDLE) -> BOOL) -> io::Result<OwnedHandle> {
+pub fn opened(open: impl FnOnce(&mut HANDLE) -> BOOL) -> io::Result<OwnedHandle> {
     let mut handle = null_mut();
     check(open(&mut handle))?;
     // SAFETY: it is open, and nothing else owns it.
@@ -98,7 +119,8 @@ fn restricted(token: &OwnedHandle) -> io::Result<OwnedHandle> {
     })
 }
 
-fn job(memory: u64) -> io::Result<OwnedHandle> {
+/// A job object that kills its processes when it is closed.
+pub fn job(memory: u64, processes: u32, restricts_desktop: bool) -> io::Result<OwnedHandle> {
     fn set<T>(job: &OwnedHandle, class: JOBOBJECTINFOCLASS, value: &T) -> io::Result<()> {
         let value = from_ref(value).cast();
         let size = size_of::<T>() as u32;
@@ -114,12 +136,16 @@ fn job(memory: u64) -> io::Result<OwnedHandle> {
         JobMemoryLimit: memory.try_into().unwrap_or(usize::MAX),
         ..Default::default()
     };
-    limits.BasicLimitInformation.ActiveProcessLimit = MAX_PROCESSES;
-    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_JOB_MEMORY
+    limits.BasicLimitInformation.ActiveProcessLimit = processes;
+    let of_memory = if memory < u64::MAX { JOB_OBJECT_LIMIT_JOB_MEMORY } else { 0 };
+    limits.BasicLimitInformation.LimitFlags = of_memory
         | JOB_OBJECT_LIMIT_ACTIVE_PROCESS
         | JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
         | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
     set(&job, JobObjectExtendedLimitInformation, &limits)?;
+    if !restricts_desktop {
+        return Ok(job);
+    }
     let desktop = JOBOBJECT_BASIC_UI_RESTRICTIONS {
         UIRestrictionsClass: JOB_OBJECT_UILIMIT_HANDLES
             | JOB_OBJECT_UILIMIT_READCLIPBOARD
@@ -133,26 +159,30 @@ fn job(memory: u64) -> io::Result<OwnedHandle> {
     set(&job, JobObjectBasicUIRestrictions, &desktop).map(|()| job)
 }
 
-fn container() -> io::Result<SECURITY_CAPABILITIES> {
+fn container(name: &str) -> io::Result<SECURITY_CAPABILITIES> {
+    let name = wide(name.as_ref());
+    let name = name.as_ptr();
     let mut sid = null_mut();
     // SAFETY: the names are terminated, and there are no capabilities. Making it fails if it exists.
     let is_found = unsafe {
-        CreateAppContainerProfile(CONTAINER, CONTAINER, CONTAINER, null(), 0, &mut sid) >= 0
-            || DeriveAppContainerSidFromAppContainerName(CONTAINER, &mut sid) >= 0
+        CreateAppContainerProfile(name, name, name, null(), 0, &mut sid) >= 0
+            || DeriveAppContainerSidFromAppContainerName(name, &mut sid) >= 0
     };
     check(is_found.into())?;
     Ok(SECURITY_CAPABILITIES { AppContainerSid: sid, ..Default::default() })
 }
 
-fn start_again(token: &OwnedHandle, job: &OwnedHandle) -> io::Result<OwnedHandle> {
+fn start_again(
+    token: &OwnedHandle,
+    job: &OwnedHandle,
+    container: &SECURITY_CAPABILITIES,
+) -> io::Result<OwnedHandle> {
     fn entry<T>(attribute: u32, value: &T) -> (usize, *const c_void, usize) {
         (attribute as usize, from_ref(value).cast(), size_of::<T>())
     }
-    let wide = |path: &Path| path.as_os_str().encode_wide().chain([0]).collect::<Vec<_>>();
-    let program = wide(&env::current_exe()?);
+    let program = wide(env::current_exe()?.as_os_str());
     // The container may not enter the scratch folder, and has a temporary folder of its own.
-    let folder = wide(env::var_os("SystemRoot").ok_or(io::ErrorKind::NotFound)?.as_ref());
-    let container = container()?;
+    let folder = wide(&env::var_os("SystemRoot").ok_or(io::ErrorKind::NotFound)?);
     let job = job.as_raw_handle();
 
     // SAFETY: the list has the size that was asked for, and what it points to outlives the start of
@@ -164,7 +194,7 @@ fn start_again(token: &OwnedHandle, job: &OwnedHandle) -> io::Result<OwnedHandle
             check(SetHandleInformation(pipe, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT))?;
         }
         let entries = [
-            entry(PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES, &container),
+            entry(PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES, container),
             entry(PROC_THREAD_ATTRIBUTE_JOB_LIST, &job),
             entry(PROC_THREAD_ATTRIBUTE_HANDLE_LIST, &pipes),
         ];

@@ -43,6 +43,7 @@ struct Counters {
     /// The CPU time of each of the agent's processes, in milliseconds.
     own: HashMap<Pid, u64>,
     children_ended: u64,
+    task_cpu: Duration,
 }
 
 impl CpuMeter {
@@ -52,8 +53,8 @@ impl CpuMeter {
             own.filter_map(|pid| Some((pid, self.system.process(pid)?.accumulated_cpu_time())));
         let own = own.collect();
         let all = idlegrid_system::cpu_time()?;
-        let now =
-            Counters { at: Instant::now(), all, own, children_ended: child_processes().ended };
+        let ChildProcesses { ended: children_ended, task_cpu, .. } = *child_processes();
+        let now = Counters { at: Instant::now(), all, own, children_ended, task_cpu };
         let last =
             self.last.replace(now.clone()).filter(|last| last.children_ended == now.children_ended);
         Ok(last.and_then(|last| now.since(&last)))
@@ -65,7 +66,8 @@ impl Counters {
         let spent =
             |(pid, time): (&Pid, &u64)| time.saturating_sub(*last.own.get(pid).unwrap_or(&0));
         let span = self.at - last.at;
-        let own = Duration::from_millis(self.own.iter().map(spent).sum());
+        let own = Duration::from_millis(self.own.iter().map(spent).sum())
+            + (self.task_cpu - last.task_cpu);
         let busy = self.all.busy.checked_sub(last.all.busy)?;
         let whole = Some(busy + self.all.idle.checked_sub(last.all.idle)?)
             .filter(|whole| !whole.is_zero())?;
@@ -145,6 +147,7 @@ mod tests {
             },
             own: [(Pid::from_u32(7), 1000 * own)].into(),
             children_ended: 0,
+            task_cpu: Duration::ZERO,
         };
         let load = |busy, own| {
             after(10, busy, own)

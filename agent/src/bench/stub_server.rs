@@ -157,6 +157,7 @@ impl Shared {
             work: Arc::new(self.job.work.clone()),
             label: Default::default(),
             items: Default::default(),
+            tasks: Vec::new(),
         })
     }
 }

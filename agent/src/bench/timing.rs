@@ -114,8 +114,11 @@ async fn launch_directly(
 async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Result<Totals> {
     let agent = AgentContext::standalone(&server.address, &folder.join("inputs"))?;
     let device = DeviceContext::new(Arc::new(agent), 0, hardware);
-    let active_period =
-        ActivePeriod { end: CancellationToken::new(), sleep: SuspendDetector::start() };
+    let active_period = ActivePeriod {
+        end: CancellationToken::new(),
+        stop: CancellationToken::new(),
+        sleep: SuspendDetector::start(),
+    };
     tokio::select! {
         totals = server.totals() => totals,
         ended = device_loop::run(device, active_period) => {

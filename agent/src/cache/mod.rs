@@ -18,6 +18,7 @@ use tokio::sync::Mutex;
 
 use self::budget::{DiskBudget, Reservation};
 use crate::connection::ServerConnection;
+use crate::executor::task::TaskAddress;
 use crate::input_file::InputFile;
 
 /// How many attempts at a download may fail before the lease is handed back. What they fetched is
@@ -33,6 +34,8 @@ pub struct Wanted {
     pub digest: Digest,
     /// For a slice: the hash of the file that it is part of, and its byte range there.
     pub part_of: Option<(Digest, Range<u64>)>,
+    /// The task whose file it is, unless it is one of a job's own inputs.
+    pub task: Option<TaskAddress>,
 }
 
 pub struct Cache {
@@ -172,7 +175,8 @@ async fn fetch_rest(
     if end.is_some_and(|end| start >= end) {
         return Ok(Ok(()));
     }
-    let response = match connection.input(file, start, end).await {
+    let path = format!("{}/inputs/{file}", wanted.task.map_or("agent".into(), TaskAddress::path));
+    let response = match connection.input(&path, start, end).await {
         Ok(response) if response.status() == StatusCode::PARTIAL_CONTENT => response,
         Ok(response) if end.is_none() => download.clear().map(|()| response)?,
         Ok(_) => return Ok(Err(CallError::Transient("a proxy on the way ignores `Range`".into()))),

@@ -14,6 +14,7 @@ use super::install::Installation;
 use crate::availability::{IdleMonitor, PauseReason};
 use crate::control::ControlClient;
 use crate::discovery::{Discovery, DiscoveryOptions};
+use crate::executor::task::slots::{SlotOptions, check_sandbox};
 use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
@@ -163,6 +164,7 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
             checks.add("devices", Verdict::Note, note);
         }
     }
+    check_programs(&mut checks, folder, &limits).await?;
 
     let line = |Check { what, verdict, text }: &Check| {
         format!("{:<9}{what:<10}{text}", json!(verdict).as_str().unwrap_or_default())
@@ -196,6 +198,35 @@ async fn check_server(checks: &mut Checks, folder: &DataFolder, limits: &Limits)
             "it has a later release; run `start` with the new program",
         );
     }
+}
+
+/// Tries the sandbox for programs, if the limits allow them.
+async fn check_programs(checks: &mut Checks, folder: &DataFolder, limits: &Limits) -> Result<()> {
+    if !limits.allow_programs {
+        checks.add("programs", Verdict::Ok, "not allowed");
+        return Ok(());
+    }
+    let scratch = tempfile::tempdir()?;
+    let options = SlotOptions {
+        limits,
+        priority: Priority::Normal,
+        is_trusted: Identity::load(folder).is_ok_and(|identity| identity.volunteer.is_none()),
+        folder: scratch.path().join("tasks"),
+        secret: scratch.path().join("secret"),
+    };
+    std::fs::write(&options.secret, "")?;
+    match check_sandbox(&options).await {
+        Ok(()) if limits.program_sandbox => {
+            checks.add("programs", Verdict::Ok, "they run in the sandbox")
+        }
+        Ok(()) => checks.add(
+            "programs",
+            Verdict::Note,
+            "they run with no sandbox, and can do all that this user can",
+        ),
+        Err(why) => checks.add("programs", Verdict::Note, format!("they are refused: {why:#}")),
+    }
+    Ok(())
 }
 
 fn check_idleness(

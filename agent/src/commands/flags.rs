@@ -28,6 +28,9 @@ pub struct LimitFlags {
     /// Also run owners' own kernels, in the system's sandbox
     #[arg(long)]
     allow_custom: bool,
+    /// Also run owners' programs and commands, in the system's sandbox
+    #[arg(long)]
+    allow_programs: bool,
     /// The most that the cache of inputs may hold [default: 10GiB]
     #[arg(long, value_name = "SIZE")]
     cache_limit: Option<ByteSize>,
@@ -64,6 +67,7 @@ impl LimitFlags {
             ("device", self.device.map(name)),
             ("threads", self.threads.map(|threads| threads.0.to_string())),
             ("allow_custom", self.allow_custom.then(|| "true".into())),
+            ("allow_programs", self.allow_programs.then(|| "true".into())),
             ("disk", self.cache_limit.map(bytes)),
             ("memory", self.memory_limit.map(bytes)),
             ("proxy", self.proxy.clone()),

@@ -115,7 +115,16 @@ impl Join {
         }
         for (key, question, suggested) in [
             ("keep_awake", "Keep the PC awake while it computes on mains?", true),
-            ("allow_custom", "Also run programs that the grid's users wrote, in a sandbox?", false),
+            (
+                "allow_custom",
+                "Also run OpenCL kernels that the grid's users wrote, in a sandbox?",
+                false,
+            ),
+            (
+                "allow_programs",
+                "Also run any program that the grid's users send, in a sandbox?",
+                false,
+            ),
         ] {
             if is_open(key) {
                 file.set(key, &prompter.confirm(question, suggested).await?.to_string())?;

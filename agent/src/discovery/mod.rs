@@ -194,7 +194,6 @@ fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) ->
     let for_custom =
         custom.as_ref().ok().map(|opencl_device| capacity(limits, &opencl_device.description));
     Abilities {
-        trust: false,
         features: idlegrid_kernels::features(),
         custom: custom.as_ref().map_or_else(|&(status, _)| status, |_| Custom::Runs),
         gpu: device.kind != DeviceKind::Cpu,
@@ -203,6 +202,7 @@ fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) ->
         buffer,
         custom_capacity: for_custom.filter(|&capacity| capacity != own),
         disk: limits.disk.0,
+        ..Abilities::default()
     }
 }
 
@@ -225,7 +225,7 @@ fn ram() -> u64 {
 
 /// Rounds down to four significant bits, so that similar PCs report equal abilities and the server
 /// groups them.
-fn rough(bytes: u64) -> u64 {
+pub(crate) fn rough(bytes: u64) -> u64 {
     let dropped = bytes.max(8).ilog2() - 3;
     bytes >> dropped << dropped
 }

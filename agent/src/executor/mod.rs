@@ -7,9 +7,11 @@
 //! To add one, implement [`Executor`] in a new folder here, and add its line to `executors!` below.
 
 pub mod kernel;
+pub mod task;
 
 use std::sync::Arc;
 
+use idlegrid_common::protocol::RunningTask;
 use idlegrid_common::{JobId, Program, SliceId, Work};
 use idlegrid_leases::LeaseTable;
 
@@ -41,6 +43,18 @@ pub trait Executor {
 
     /// Whether it is neither computing nor sleeping between computations.
     fn is_idle(&self) -> bool;
+
+    /// The task that it is running, for the job's owner to follow.
+    fn running_task(&self) -> Option<RunningTask> {
+        None
+    }
+
+    /// Called when the active period ends, unless the agent is stopping. It may freeze what it runs, and keep that
+    /// for the device's next executor, with [`LeaseTable::suspend`].
+    fn suspend(&mut self, _lease_table: &mut LeaseTable) {}
+
+    /// Called before anything else, to take up what the device's last executor suspended.
+    fn resume(&mut self, _lease_table: &mut LeaseTable) {}
 }
 
 /// Selects the leases that are one executor's. All executors of a device share its lease table.
@@ -116,10 +130,23 @@ macro_rules! executors {
             fn is_idle(&self) -> bool {
                 $(self.$field.is_idle())&&+
             }
+
+            fn running_task(&self) -> Option<RunningTask> {
+                None$(.or_else(|| self.$field.running_task()))+
+            }
+
+            fn suspend(&mut self, lease_table: &mut LeaseTable) {
+                $(self.$field.suspend(lease_table);)+
+            }
+
+            fn resume(&mut self, lease_table: &mut LeaseTable) {
+                $(self.$field.resume(lease_table);)+
+            }
         }
     };
 }
 
 executors! {
     Kernel => kernel: kernel::KernelExecutor,
+    Command => task: task::TaskExecutor,
 }

@@ -13,6 +13,7 @@ use clap::ValueEnum;
 use idlegrid_client::http::{ProxyChoice, Route};
 use idlegrid_common::ByteSize;
 pub use idlegrid_common::Hours;
+use idlegrid_common::protocol::LONGEST_SUSPENSION;
 use serde::Deserialize;
 
 pub use self::per_device::DeviceLabel;
@@ -45,6 +46,14 @@ pub struct Limits {
     #[serde(deserialize_with = "optional")]
     pub threads: Option<Bounded<1, MAX_THREADS>>,
     pub allow_custom: bool,
+    pub allow_programs: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub suspend_for: Span,
+    pub program_accounts: Vec<String>,
+    pub program_network: bool,
+    pub program_folders: Vec<String>,
+    pub program_writable_folders: Vec<String>,
+    pub program_sandbox: bool,
     #[serde(deserialize_with = "optional")]
     pub memory: Option<ByteSize>,
     #[serde(deserialize_with = "parsed")]
@@ -102,6 +111,13 @@ impl Default for Limits {
             device: DeviceChoice::Auto,
             threads: None,
             allow_custom: false,
+            allow_programs: false,
+            suspend_for: Span(LONGEST_SUSPENSION),
+            program_accounts: Vec::new(),
+            program_network: false,
+            program_folders: Vec::new(),
+            program_writable_folders: Vec::new(),
+            program_sandbox: true,
             memory: None,
             disk: ByteSize(10 << 30),
             download: None,
@@ -126,6 +142,15 @@ impl Limits {
             let Self { device, threads, allow_custom, memory, disk, .. } = *limits;
             (device, threads, allow_custom, memory, disk, limits.shares.unused())
         };
-        offer(self) == offer(other)
+        let programs = |limits: &Self| {
+            let Self { allow_programs, program_network, program_sandbox, .. } = *limits;
+            let lists = [
+                &limits.program_accounts,
+                &limits.program_folders,
+                &limits.program_writable_folders,
+            ];
+            (allow_programs, program_network, program_sandbox, lists.map(Vec::clone))
+        };
+        offer(self) == offer(other) && programs(self) == programs(other)
     }
 }

@@ -98,6 +98,7 @@ fn lease_once(request: &SyncRequest) -> Result<SyncReply, String> {
         work: Arc::new(work),
         label: Default::default(),
         items: Default::default(),
+        tasks: Vec::new(),
     };
     let kept = request.claims.iter().map(|it| Kept { lease: it.lease.id, ranges: it.open.clone() });
     Ok(SyncReply {
@@ -115,7 +116,11 @@ async fn call_with_results(mishap: Mishap) -> Call {
     let agent = Arc::new(AgentContext::standalone(&server.address, folder.path()).unwrap());
     let device = DeviceContext::new(Arc::clone(&agent), 0, Hardware::sleeper(1.0));
     let end = CancellationToken::new();
-    let active_period = ActivePeriod { end: end.clone(), sleep: SuspendDetector::start() };
+    let active_period = ActivePeriod {
+        end: end.clone(),
+        stop: CancellationToken::new(),
+        sleep: SuspendDetector::start(),
+    };
     let executor = CopyExecutor { agent, end, mishap, loaded: HashMap::new(), running: None };
     // The lease table asks for more work as the last block starts, so results may come in several calls.
     let made = async {

@@ -133,6 +133,7 @@ impl From<RenderSpec> for JobSpec {
 impl From<JobKind> for JobSpec {
     fn from(kind: JobKind) -> Self {
         Self {
+            verify: kind.flow().default_verify(),
             kind,
             name: None,
             rule: Rule::default(),
@@ -142,7 +143,6 @@ impl From<JobKind> for JobSpec {
             owner: Owner::default(),
             priority: Priority::default(),
             deadline: None,
-            verify: Verify::default(),
             hosts: None,
         }
     }
@@ -165,7 +165,7 @@ impl JobSpec {
         let owner = take(&mut keys, "owner")?.unwrap_or_default();
         let priority = take(&mut keys, "priority")?.unwrap_or_default();
         let deadline = take(&mut keys, "deadline")?.flatten();
-        let verify = take(&mut keys, "verify")?.unwrap_or_default();
+        let verify = take(&mut keys, "verify")?;
         let hosts = take(&mut keys, "hosts")?.flatten();
         let kind_name = match take::<String>(&mut keys, "kind")? {
             Some(name) => name
@@ -178,6 +178,7 @@ impl JobSpec {
             render.expand_turntable();
         }
         kind.spec().check()?;
+        let verify = kind.flow().verify(verify, hosts)?;
         let spec = Self {
             kind,
             name,
@@ -200,6 +201,9 @@ impl JobSpec {
         flow.check(self.rule, self.verify)?;
         if self.deadline.is_some() {
             flow.check_deadline()?;
+        }
+        if let JobKind::Command(command) = &self.kind {
+            command.check_policies(self.placement, self.verify)?;
         }
         self.balancer.check(self.placement, flow)
     }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::spec::{Rule, SpecError, Verify};
+use crate::spec::{Hosts, Rule, SpecError, Verify};
 
 /// The most balancers in one pipeline.
 const MAX_COMBO: usize = 8;
@@ -94,16 +94,37 @@ pub enum Flow {
     Stepped,
     /// Its blocks make more.
     Spawning,
+    /// Its blocks are independent runs of a program, and more may be added.
+    Tasks,
 }
 
 impl Flow {
     /// Only a loop can be paced: a gang goes at its slowest member's pace, and a tree's size is not known.
     pub fn check_deadline(self) -> Result<(), SpecError> {
         match self {
-            Self::Loop => Ok(()),
+            Self::Loop | Self::Tasks => Ok(()),
             Self::Stepped | Self::Spawning => Err(SpecError(
                 "deadline: a stepped or spawning job cannot have one, and runs as fast as the caps allow".into(),
             )),
+        }
+    }
+
+    /// How such a job is checked on trusted hosts, if it does not say.
+    pub fn default_verify(self) -> Verify {
+        if self == Self::Tasks { Verify::None } else { Verify::default() }
+    }
+
+    /// How such a job is checked, if it has `named` a way and may be given to these `hosts`. Honest runs of a
+    /// program can differ, so tasks are never checked on trusted hosts, and on others only as their owner says.
+    pub fn verify(self, named: Option<Verify>, hosts: Option<Hosts>) -> Result<Verify, SpecError> {
+        match (self, hosts, named) {
+            (Self::Tasks, Some(Hosts::Any), None) => Err(SpecError(
+                "verify: a program that volunteers' PCs may run must name it: \"none\" to trust their results, or \
+                 \"spot\" or \"quorum\" to be told of tasks whose output differs on another PC"
+                    .into(),
+            )),
+            (Self::Tasks, None | Some(Hosts::Trusted), _) => Ok(Verify::None),
+            _ => Ok(named.unwrap_or_default()),
         }
     }
 
@@ -116,6 +137,9 @@ impl Flow {
             Self::Stepped | Self::Spawning if verify == Verify::Quorum => {
                 "verify: this job's blocks build on each other, and cannot be checked. It runs on trusted \
                  hosts, or with \"none\" on all"
+            }
+            Self::Tasks if rule != Rule::default() => {
+                "rule: tasks are batched by the default rule alone"
             }
             _ => return Ok(()),
         };
@@ -145,6 +169,7 @@ impl Balancer {
         let near = |layout| Self::Seeds(Seeding::Neighbor(layout));
         let own = match flow {
             Flow::Loop => vec![("dlapgf", Self::Dlapgf)],
+            Flow::Tasks => Vec::new(),
             Flow::Stepped => vec![
                 ("greedy", one(Mapper::Greedy)),
                 ("greedy-comm", one(Mapper::GreedyComm)),

@@ -99,6 +99,7 @@ impl<'a> Store<'a> {
             accepted: judged.accepted,
             checks: judged.checks,
             is_void: false,
+            unpaid: Default::default(),
         }
     }
 

@@ -9,7 +9,7 @@ use idlegrid_api::Traffic;
 use idlegrid_common::protocol::{DeviceInfo, LONGEST_SUSPENSION, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
 use idlegrid_leases::{
-    LAUNCH_TIME, LaunchSize, LeaseTable, Run, SuspendedTask, UNWANTED_LAUNCH_LIMIT,
+    LAUNCH_TIME, LaunchSize, LeaseTable, Run, SuspendedTasks, UNWANTED_LAUNCH_LIMIT,
 };
 
 use crate::link::{Cache, Link};
@@ -60,7 +60,8 @@ struct Launch {
 
 /// A task that a host keeps frozen between two of its windows.
 pub(crate) struct Frozen {
-    task: SuspendedTask,
+    task: SuspendedTasks,
+    run: Run,
     since: Duration,
     ran_for: Duration,
     /// The seconds that it still needs at speed 1.
@@ -161,7 +162,9 @@ impl<'a> Session<'a> {
     /// Freezes the running task, if the job has tasks and one is running. Call it before the host's last call.
     pub fn suspend(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Frozen> {
         let launch = self.running.as_ref().filter(|it| self.truth.has_tasks && !it.is_cut_short)?;
-        let task = self.lease_table.suspend(&launch.run)?;
+        let run = launch.run.clone();
+        let task = Some(self.lease_table.suspend(std::slice::from_ref(&run)))
+            .filter(|it| !it.is_empty())?;
         let launch = self.running.take()?;
         let on_scenarios_clock =
             |time: Duration| time.saturating_sub(self.truth.zero).as_secs_f64();
@@ -176,13 +179,17 @@ impl<'a> Session<'a> {
         let fate = Fate::Suspended(launch.run.range.start);
         trace
             .push(Piece { fate, ..self.piece(&Launch { end: now, is_cut_short: true, ..launch }) });
-        Some(Frozen { task, since: now, ran_for, work_left })
+        Some(Frozen { task, run, since: now, ran_for, work_left })
     }
 
     /// Goes on with a frozen task, unless it has been frozen for too long.
-    pub fn resume(&mut self, now: Duration, Frozen { task, since, ran_for, work_left }: Frozen) {
+    pub fn resume(
+        &mut self,
+        now: Duration,
+        Frozen { task, run, since, ran_for, work_left }: Frozen,
+    ) {
         if now - since <= LONGEST_SUSPENSION {
-            let run = self.lease_table.resume(task);
+            self.lease_table.resume(task);
             let end = now + self.truth.time_for(self.spec, now, work_left);
             self.loaded = Some(run.job_id);
             self.running =

@@ -168,7 +168,7 @@ impl World<'_> {
             block_bytes: work.block_slice_bytes(),
             checks: Checks { verify, server_can_compute, key },
             frames: policy.frames,
-            has_tasks: self.scenario.tasks,
+            tasks: self.scenario.tasks.then(Default::default),
             arrangement: Arrangement::new(
                 work,
                 policy.rule,

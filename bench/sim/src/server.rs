@@ -29,7 +29,13 @@ impl World<'_> {
             if let Some((_, hosts)) = self.trace.epochs.last_mut() {
                 *hosts.entry(host_window.host).or_default() += Duration::from(busy).as_secs_f64();
             }
-            for judged in self.scheduler.judge([Offer { job_id, range, device, lease }]) {
+            for judged in self.scheduler.judge([Offer {
+                job_id,
+                range,
+                device,
+                lease,
+                retriable: Default::default(),
+            }]) {
                 if let Some(tree) = &self.truth.tree {
                     let blocks = judged.accepted.positions().map(|at| tree.spawn(at)).sum();
                     self.handle(Event::Spawned(job_id, device, blocks));
@@ -84,6 +90,7 @@ impl World<'_> {
                 work,
                 label: Default::default(),
                 items: Packed(vec![0; bytes as usize]),
+                tasks: Vec::new(),
             }
         };
         let reply = SyncReply {

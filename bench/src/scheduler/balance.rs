@@ -148,8 +148,15 @@ impl BalancedJob {
                 let id = AttemptId(self.attempts);
                 let accepted = range.into();
                 let checks = Default::default();
-                let delivery =
-                    Delivery { id, host: HostId(host), range, accepted, checks, is_void: false };
+                let delivery = Delivery {
+                    id,
+                    host: HostId(host),
+                    range,
+                    accepted,
+                    checks,
+                    is_void: false,
+                    unpaid: Default::default(),
+                };
                 self.events.push_back(Event::Stored(lease.job_id, delivery));
             }
             let claims =

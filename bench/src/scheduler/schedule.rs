@@ -186,13 +186,27 @@ impl TimedRun {
         for &Report { range, lease, .. } in &request.reports {
             let device = DeviceId { host, index: request.device.index };
             let began = Instant::now();
-            let judged = self.scheduler.judge([Offer { job_id, range, device, lease }]);
+            let judged = self.scheduler.judge([Offer {
+                job_id,
+                range,
+                device,
+                lease,
+                retriable: Default::default(),
+            }]);
             self.spent += began.elapsed();
             for Judgement { accepted, checks, .. } in judged {
                 let id = AttemptId(self.events + 1);
                 self.send(Event::Stored(
                     job_id,
-                    Delivery { id, host, range, accepted, checks, is_void: false },
+                    Delivery {
+                        id,
+                        host,
+                        range,
+                        accepted,
+                        checks,
+                        is_void: false,
+                        unpaid: Default::default(),
+                    },
                 ));
             }
         }

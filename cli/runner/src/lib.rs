@@ -2,7 +2,7 @@
 //!
 //! The `idlegrid` program and the benchmarks share this crate. Start at [`run::RunFlags::run`]. It takes
 //! the spec and the files that [`input`] has gathered, submits them, shows the job's [`progress`], and
-//! writes the [`output`].
+//! writes the [`output`]. A job that runs a program goes through [`tasks`] instead.
 //!
 //! The large asynchronous functions return boxed futures, so that each is compiled once, here. An
 //! `async fn` is compiled again in every crate that awaits it.
@@ -15,6 +15,7 @@ pub mod private_grid;
 pub mod progress;
 pub mod results;
 pub mod run;
+pub mod tasks;
 pub mod terminal;
 pub mod trial;
 

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
-use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect};
+use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect, TaskCounts};
 use idlegrid_client::rest::Client;
-use idlegrid_common::words::{count, duration, percent};
+use idlegrid_common::words::{count, duration, percent, whole};
 use idlegrid_console::note;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -15,7 +15,7 @@ use crate::output::FrameFiles;
 use crate::terminal::{print_warnings, printable, printable_lines};
 
 /// The longest that one poll of the job's status waits. The server answers at once when the job ends.
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_FAILURES_PER_DEVICE: u32 = 3;
 const BAR_STEPS: u64 = 1000;
@@ -33,7 +33,7 @@ pub enum OnDeviceFailure {
 }
 
 impl OnDeviceFailure {
-    fn cause_to_give_up(self, job: &JobStatus) -> Option<&String> {
+    pub(crate) fn cause_to_give_up(self, job: &JobStatus) -> Option<&String> {
         let Self::GiveUp { devices } = self else { return None };
         let on_all_devices = job.trouble.as_ref().filter(|trouble| {
             trouble.devices >= devices && trouble.failures >= MAX_FAILURES_PER_DEVICE * devices
@@ -85,7 +85,7 @@ pub fn follow<'a>(
 }
 
 /// A job's bar, and what has been printed about it so that nothing is printed twice.
-struct ProgressView {
+pub(crate) struct ProgressView {
     bar: ProgressBar,
     began: Instant,
     last_line: Instant,
@@ -97,7 +97,7 @@ struct ProgressView {
 }
 
 impl ProgressView {
-    fn start(job: &JobStatus) -> Result<Self> {
+    pub fn start(job: &JobStatus) -> Result<Self> {
         print_arrays(&job.arrays);
         print_warnings(&job.warnings);
         let style = ProgressStyle::with_template("job {prefix} [{bar:30}] {wide_msg}")?;
@@ -117,7 +117,11 @@ impl ProgressView {
         })
     }
 
-    fn update(&mut self, job: &JobStatus) {
+    pub fn bar(&self) -> &ProgressBar {
+        &self.bar
+    }
+
+    pub fn update(&mut self, job: &JobStatus) {
         let problem = job.obstacle.as_ref().or(job.trouble.as_ref().map(|trouble| &trouble.latest));
         if let Some(problem) = problem.filter(|&problem| *problem != self.last_problem) {
             self.bar.suspend(|| note(format_args!("warning: {}", printable_lines(problem))));
@@ -151,7 +155,7 @@ impl ProgressView {
     }
 
     /// Clears the bar, and prints what is left to say of a job that is done.
-    fn finish(self, job: &JobStatus) {
+    pub fn finish(self, job: &JobStatus) {
         self.bar.finish_and_clear();
         if lateness(job).is_some() {
             note("warning: it has missed its deadline");
@@ -180,7 +184,7 @@ pub fn print_arrays(arrays: &[ArraySummary]) {
 }
 
 fn summary(job: &JobStatus) -> String {
-    let devices = count(job.devices, "device");
+    let devices = count(job.devices, if job.tasks.is_some() { "slot" } else { "device" });
     let state = match job.seconds_left {
         _ if job.state == JobState::Paused => "paused".to_owned(),
         _ if job.obstacle.is_some() => "held up".to_owned(),
@@ -189,5 +193,14 @@ fn summary(job: &JobStatus) -> String {
         Some(seconds) => format!("{} left on {devices}", duration(seconds)),
         None => format!("starting on {devices}"),
     };
-    format!("{}, {state}", percent(job.progress))
+    let ended = match job.tasks {
+        Some(TaskCounts { done, failed: 0, .. }) => {
+            format!("{} of {}", whole(done), count(job.blocks, "task"))
+        }
+        Some(TaskCounts { done, failed, .. }) => {
+            format!("{} of {}, {} failed", whole(done), count(job.blocks, "task"), whole(failed))
+        }
+        None => percent(job.progress),
+    };
+    format!("{ended}, {state}")
 }

@@ -1,76 +1,48 @@
 //! What `idlegrid render` and `idlegrid run` share: chooses a grid, and runs a job on it.
 
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use futures_util::future::{LocalBoxFuture, try_join_all};
-use idlegrid_agent::DeviceChoice;
-use idlegrid_api::spec::{
-    CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
-};
-use idlegrid_api::{Format, JobState};
+use idlegrid_agent::{DeviceChoice, Limits};
+use idlegrid_api::spec::{CostMap, JobKind, JobSpec};
+use idlegrid_api::{Format, JobState, JobStatus};
 use idlegrid_client::rest::Client;
-use idlegrid_common::Digest;
+use idlegrid_common::{Digest, JobId};
 use idlegrid_console::{Failed, Outcome, UsageError, note};
 use idlegrid_files::{Place, Upload};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::flags::{PolicyFlags, RemoteFlags, RuleFlags};
+use crate::flags::{GridFlags, JobFlags, PolicyFlags, RuleFlags, job};
 use crate::output::OutputFile;
-use crate::private_grid::{AgentFlags, KEPT_DAYS, PrivateGrid, WorkFolder};
+use crate::private_grid::{KEPT_DAYS, PrivateGrid, WorkFolder};
 use crate::progress::{OnDeviceFailure, print_arrays};
 use crate::results::{ended_partly, wait_and_save};
+use crate::tasks::CommandRun;
 use crate::terminal::print_warnings;
 use crate::{trial, unless_stopped};
 
-const JOB: &str = "Job";
 const SCHEDULING: &str = "Scheduling";
 
 /// Where and how a job runs, and where its result goes.
 #[derive(Args)]
 pub struct RunFlags {
     /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array.
-    /// Frames are numbered (OUT-0001.png, or in the place of ####), or go into a .zip or .exr.zip
-    #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser(), display_order = 0, required_unless_present = "detach")]
-    output: Option<OutputFile>,
-    /// Submit the job to a server, print its number, and do not wait for it
-    #[arg(long, conflicts_with_all = ["agents", "device", "threads", "fresh"], help_heading = JOB)]
-    detach: bool,
-
-    /// What to call the job in lists [default: its main file and its size]
-    #[arg(long, help_heading = JOB)]
-    name: Option<JobName>,
-    /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = JOB)]
-    priority: Option<Priority>,
-    /// Finish by then with the least energy: a time such as 8h, or a time of day such as 07:30
-    #[arg(long, value_name = "WHEN", help_heading = JOB)]
-    deadline: Option<Deadline>,
-    /// Which PCs may be given the job and its data: trusted, or any, which includes volunteers'
-    /// [default: trusted, unless the grid's admin has changed that]
-    #[arg(long, value_name = "WHICH", help_heading = JOB)]
-    hosts: Option<Hosts>,
-    /// How results are checked: none, spot or quorum [default: spot]
-    #[arg(long, value_name = "HOW", help_heading = JOB)]
-    verify: Option<Verify>,
-    /// For an admin: whose share of the grid the job uses [default: your own]
-    #[arg(long, value_name = "NAME", help_heading = JOB)]
-    owner: Option<Owner>,
+    /// Frames are numbered (OUT-0001.png, or in the place of ####), or go into a .zip or .exr.zip.
+    /// For a command, the folder for its files
+    #[arg(short, long, value_name = "OUT", display_order = 0)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    job: JobFlags,
     /// Do not try a few iterations of a kernel on this PC first
-    #[arg(long, help_heading = JOB)]
+    #[arg(long, help_heading = job::HEADING)]
     no_check: bool,
-
     #[command(flatten)]
-    remote: RemoteFlags,
-
-    #[command(flatten)]
-    agents: AgentFlags,
-    /// Start again, rather than go on where the same command was interrupted
-    #[arg(long, help_heading = AgentFlags::HEADING)]
-    fresh: bool,
+    grid: GridFlags,
 
     #[command(flatten, next_help_heading = SCHEDULING)]
     rule: RuleFlags,
@@ -92,23 +64,34 @@ impl RunFlags {
     ) -> LocalBoxFuture<'static, Result<Outcome>> {
         Box::pin(async move {
             let spec = self.applied_to(spec)?;
-            let Some(output) = self.output.as_ref().filter(|_| !self.detach) else {
+            let output = self.output.clone().map(OutputFile::parse).transpose()?;
+            output.iter().try_for_each(|output| output.check_format(&spec))?;
+            if self.grid.detach {
                 return unless_stopped(&stop, self.submit_and_detach(&spec, &upload)).await;
+            }
+            let missing = || {
+                UsageError("name the file to write with -o OUT (--output), or use --detach".into())
             };
-            let server = if self.agents == AgentFlags::default() {
-                self.remote.client()?
-            } else {
-                let why = "--agents, --device and --threads are for a private grid";
-                self.remote.reject_server_flag(why)?;
-                None
-            };
+            let output = output.ok_or_else(missing)?;
+            let server = self.grid.server()?;
             output.check_writable()?;
             output.check_not_in_upload(&spec, &upload)?;
             match server {
-                Some(client) => self.run_on_server(&client, &spec, &upload, output, &stop).await,
-                None => self.run_on_private_grid(&spec, &upload, output, &stop).await,
+                Some(client) => self.run_on_server(&client, &spec, &upload, &output, &stop).await,
+                None => self.run_on_private_grid(&spec, &upload, &output, &stop).await,
             }
         })
+    }
+
+    /// Runs a job of tasks, with these flags in place of its own settings.
+    pub async fn run_command(
+        self,
+        command: CommandRun,
+        stop: CancellationToken,
+    ) -> Result<Outcome> {
+        let command =
+            CommandRun { spec: self.applied_to(command.spec)?, output: self.output, ..command };
+        command.run(&self.grid, stop).await
     }
 
     /// The spec, with each flag that was given in place of the spec's own value.
@@ -118,29 +101,15 @@ impl RunFlags {
             (_, Some(_)) => bail!(UsageError("--cost-map is for renders".into())),
             (_, None) => {}
         }
-        if let Some(output) = &self.output {
-            output.check_format(&spec)?;
-        }
         let (rule, rule_params) =
             self.rule.applied_to(spec.rule, spec.rule_params, spec.kind.spec_mut().params())?;
-        let spec = JobSpec {
-            name: self.name.clone().or(spec.name),
+        Ok(self.job.applied_to(JobSpec {
             rule,
             rule_params,
             placement: self.policies.placement.unwrap_or(spec.placement),
             balancer: self.policies.balancer.clone().unwrap_or(spec.balancer),
-            owner: self.owner.clone().unwrap_or(spec.owner),
-            priority: self.priority.unwrap_or(spec.priority),
-            deadline: self.deadline.clone().or(spec.deadline).map(in_local_time),
-            verify: self.verify.unwrap_or(spec.verify),
-            hosts: self.hosts.or(spec.hosts),
             ..spec
-        };
-        spec.check_policies().map_err(|error| UsageError(error.to_string()))?;
-        if let Some(Err(error)) = spec.deadline.as_ref().map(|it| it.require_future(now_ms())) {
-            bail!(UsageError(error.to_string()));
-        }
-        Ok(spec)
+        })?)
     }
 
     /// Tries a few iterations of a kernel job on this PC, unless `--no-check` was given.
@@ -155,20 +124,9 @@ impl RunFlags {
     }
 
     async fn submit_and_detach(&self, spec: &JobSpec, upload: &Upload) -> Result<Outcome> {
-        let advice = "--detach needs a server, since a private grid ends with its command; see `idlegrid login`";
-        let client = self.remote.client()?.ok_or_else(|| UsageError(advice.into()))?;
+        let client = self.grid.server_to_detach()?;
         self.check_kernel(spec, upload).await?;
-        let job = client.submit(spec, upload).await?;
-        let id = job.id;
-        print_arrays(&job.arrays);
-        print_warnings(&job.warnings);
-        let flag = self.output.as_ref().map(|output| format!(" -o {}", output.path.display()));
-        note(format_args!(
-            "Job {id} is submitted. Follow it with `idlegrid jobs watch {id}`, and save its result with \
-             `idlegrid jobs download {id}{}`.",
-            flag.unwrap_or_default()
-        ));
-        Ok(Outcome { text: id.to_string(), json: json!({"job": id, "warnings": job.warnings}) })
+        Ok(detached(&client.submit(spec, upload).await?, self.output.as_deref()))
     }
 
     async fn run_on_server(
@@ -194,15 +152,7 @@ impl RunFlags {
                 "`idlegrid jobs download {id} --partial` saves what job {id} has computed."
             ));
         }
-        // A script needs the job's number in order to follow it up.
-        outcome.map_err(|error| match error.is::<Failed>() || error.is::<UsageError>() {
-            true => error,
-            false => {
-                let cause = format!("{error:#}");
-                let json = json!({"error": cause, "job": id});
-                Failed { cause, outcome: Outcome { text: String::new(), json } }.into()
-            }
-        })
+        outcome.map_err(|error| with_job_number(error, id))
     }
 
     async fn run_on_private_grid(
@@ -218,11 +168,12 @@ impl RunFlags {
             note("warning: only an EXR has layers, and a private grid keeps no other file");
         }
         let starting = async {
-            let folder = WorkFolder::open(Some(job_key(spec, upload, self.agents.device).await?))?;
-            if self.fresh {
+            let folder =
+                WorkFolder::open(Some(job_key(spec, upload, self.grid.agents.device).await?))?;
+            if self.grid.fresh {
                 folder.clear()?;
             }
-            PrivateGrid::start_in(folder, self.agents.for_job(spec)).await
+            PrivateGrid::start_in(folder, self.grid.agents.for_job(spec), Limits::default()).await
         };
         // The kernel is checked while the grid starts. A grid that has started must be stopped even if
         // the check fails.
@@ -242,13 +193,28 @@ impl RunFlags {
     }
 }
 
-/// Reads a deadline's time of day in this PC's time zone, since the server may be in another.
-pub fn in_local_time(deadline: Deadline) -> Deadline {
-    deadline.pinned(now_ms())
+/// What to say of a job that has been submitted with `--detach`.
+pub(crate) fn detached(job: &JobStatus, output: Option<&Path>) -> Outcome {
+    let id = job.id;
+    print_arrays(&job.arrays);
+    print_warnings(&job.warnings);
+    let flag = output.map(|path| format!(" -o {}", path.display()));
+    note(format_args!(
+        "Job {id} is submitted. Follow it with `idlegrid jobs watch {id}`, and save its result with \
+         `idlegrid jobs download {id}{}`.",
+        flag.unwrap_or_default()
+    ));
+    Outcome { text: id.to_string(), json: json!({"job": id, "warnings": job.warnings}) }
 }
 
-fn now_ms() -> u64 {
-    jiff::Timestamp::now().as_millisecond().cast_unsigned()
+/// Puts a job's number into the JSON of an error, since a script needs that in order to follow it up.
+pub(crate) fn with_job_number(error: anyhow::Error, id: JobId) -> anyhow::Error {
+    if error.is::<Failed>() || error.is::<UsageError>() {
+        return error;
+    }
+    let cause = format!("{error:#}");
+    let json = json!({"error": cause, "job": id});
+    Failed { cause, outcome: Outcome { text: String::new(), json } }.into()
 }
 
 /// A hash of everything that decides what a job computes. Commands with equal keys can share their work.

@@ -40,6 +40,8 @@ pub(super) enum Part<'a> {
     Frame(u32, Format),
     /// The zip of the files that it was made from.
     Inputs,
+    /// The output of the task that has this number.
+    Task(u64),
 }
 
 enum Fetched {
@@ -69,6 +71,7 @@ impl<'a> JobDownload<'a> {
             Part::Partial(key, format) => format!("/result?format={format}&partial={key}"),
             Part::Frame(number, format) => format!("/result?format={format}&frame={number}"),
             Part::Inputs => "/inputs/download".into(),
+            Part::Task(number) => format!("/tasks/{number}/output"),
         };
         self.client.job_request(self.id, &suffix)
     }
@@ -100,8 +103,8 @@ impl<'a> JobDownload<'a> {
             if !is_resumed {
                 download.clear()?;
             }
-            // Frames are fetched while the job's own progress is shown, so they report none.
-            let on_progress = (!matches!(self.part, Part::Frame(..))).then(|| {
+            // Frames and tasks are fetched while the job's own progress is shown, so they report none.
+            let on_progress = (!matches!(self.part, Part::Frame(..) | Part::Task(_))).then(|| {
                 self.client.observer.transfer_started(&self.path.to_string_lossy(), total_bytes)
             });
             let report = |length| {

@@ -13,7 +13,8 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idlegrid_api::spec::JobSpec;
 use idlegrid_api::{
-    Format, Frame, JOB_HEADER, JobChange, JobStatus, Page, PartialResult, Timeline, Traffic,
+    Format, Frame, JOB_HEADER, JobChange, JobStatus, Page, PartialResult, RetryChanges, Task,
+    Timeline, Traffic,
 };
 use idlegrid_common::{Address, Backoff, JobId};
 use idlegrid_files::Upload;
@@ -27,6 +28,7 @@ use self::download::{JobDownload, Part};
 use self::observer::Silent;
 pub use self::observer::{Observer, ProgressCallback};
 pub use self::upload::LARGE_FILE_BYTES;
+use self::upload::Submission;
 use crate::http::{self, CallError, Endpoint};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,7 +106,72 @@ impl Client {
         upload: &'a Upload,
     ) -> BoxFuture<'a, Result<JobStatus>> {
         // Boxed so that it is compiled here. An `async fn` is compiled in each crate that awaits it.
-        Box::pin(upload::submit(self, spec, upload))
+        Box::pin(async move {
+            let submission =
+                Submission { path: "jobs", spec: serde_json::to_string(spec)?, upload };
+            submission.send(self, spec.kind.has_tasks()).await
+        })
+    }
+
+    /// Adds items to an open job, unless it has ended. `items` has the keys that give them.
+    pub async fn add_items(
+        &self,
+        job: &JobStatus,
+        items: &serde_json::Value,
+        upload: &Upload,
+    ) -> Result<JobStatus> {
+        let path = format!("jobs/{}/tasks?after={}", job.id, job.blocks);
+        match (Submission { path: &path, spec: items.to_string(), upload }).send(self, true).await {
+            // The items may have been added by a call whose reply was lost.
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(CallError::Refused(StatusCode::CONFLICT, _))
+                ) =>
+            {
+                let now = self.wait(job.id, Duration::ZERO).await?;
+                if now.state.is_final() || now.blocks > job.blocks { Ok(now) } else { Err(error) }
+            }
+            added => added,
+        }
+    }
+
+    /// Runs a job's failed and unfinished tasks again, as a new job. There is no timeout, since that can be slow.
+    pub async fn retry_tasks(&self, id: JobId, changes: &RetryChanges) -> Result<JobStatus> {
+        let request =
+            self.endpoint.request(Method::POST, &format!("jobs/{id}/retry")).json(changes);
+        http::call(request).await.inspect(|job| self.remember_uid(job)).map_err(with_advice)
+    }
+
+    /// The results of the tasks that follow the number `after`, up to the first that has none. It waits for one,
+    /// and retries while the server restarts.
+    pub async fn results(&self, id: JobId, after: u64, wait: Duration) -> Result<Page<Task>> {
+        let suffix =
+            format!("/results?order=number&cursor={after}&limit=1000&wait={}", wait.as_secs_f64());
+        self.retry(|| http::call(self.job_request(id, &suffix))).await
+    }
+
+    /// Some of the results that the tasks after the number `after` have now.
+    pub async fn results_so_far(&self, id: JobId, after: u64) -> Result<Page<Task>> {
+        let suffix = format!("/results?order=so_far&cursor={after}&limit=1000");
+        self.retry(|| http::call(self.job_request(id, &suffix))).await
+    }
+
+    /// Saves a task's whole output: its standard output, and then each of its files.
+    pub async fn download_output(&self, id: JobId, task: u64, path: &Path) -> Result<()> {
+        JobDownload { client: self, id, part: Part::Task(task), path }.save().await
+    }
+
+    /// The job that has this number and this `uid`, if the caller still has it.
+    pub async fn find_job(&self, id: JobId, uid: &str) -> Result<Option<JobStatus>> {
+        let request = self.request(Method::GET, &format!("jobs/{id}"));
+        match http::call::<JobStatus>(request).await {
+            Ok(job) => {
+                Ok(Some(job).filter(|job| job.uid == uid).inspect(|job| self.remember_uid(job)))
+            }
+            Err(CallError::Refused(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, _)) => Ok(None),
+            Err(error) => Err(with_advice(error)),
+        }
     }
 
     /// Submits a job again, with the same files. There is no timeout, since preparing a job can be slow.
@@ -142,7 +209,7 @@ impl Client {
         Ok(self.get::<Timeline>(&format!("jobs/{id}/timeline?limit=1")).await?.traffic)
     }
 
-    /// Applies an `action` to a job: `cancel`, `pause`, `resume` or `accept`.
+    /// Applies an `action` to a job: `cancel`, `pause`, `resume`, `accept` or `close`.
     pub async fn control_job(&self, id: JobId, action: &str) -> Result<JobStatus> {
         let request = self.request(Method::POST, &format!("jobs/{id}/{action}"));
         http::call(request).await.map_err(with_advice)

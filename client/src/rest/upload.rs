@@ -1,7 +1,7 @@
 //! Submits a job. Large files are uploaded first, under their hashes, so that an interrupted upload is
 //! resumed and a file that the server already has is not sent again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,6 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, stream};
-use idlegrid_api::spec::JobSpec;
 use idlegrid_api::{FileStatus, JobStatus};
 use idlegrid_common::Digest;
 use idlegrid_files::{Content, Upload};
@@ -28,8 +27,11 @@ use crate::http::{self, CallError};
 
 /// Files over this size are uploaded before the submission. Smaller ones go in its form.
 pub const LARGE_FILE_BYTES: u64 = 4 << 20;
-/// The most files that are uploaded first. Their names must all fit into one field of the form.
-const MAX_UPLOADED_FIRST: usize = 40;
+/// How many names of stored files are sure to fit one field of the form.
+const NAMES_PER_FIELD: usize = 40;
+/// A smaller file is quicker to send again than to ask about.
+const MIN_REUSED_BYTES: u64 = 1 << 10;
+const HASHES_PER_CALL: usize = 900;
 const SUBMIT_TRIES: u32 = 3;
 const READ_BYTES: u64 = 512 << 10;
 /// A file is sent in requests of this size. The size is halved each time that a proxy refuses it.
@@ -38,63 +40,97 @@ const MIN_REQUEST_BYTES: u64 = 128 << 10;
 /// An upload fails after this long with no progress, since a dead connection may give no error.
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> Result<JobStatus> {
-    let large = files_over(upload, LARGE_FILE_BYTES);
+/// A spec and its files, and the route that takes them.
+pub(super) struct Submission<'a> {
+    pub path: &'a str,
+    /// As JSON.
+    pub spec: String,
+    pub upload: &'a Upload,
+}
+
+impl Submission<'_> {
+    /// With `reuses_small_files`, it first asks the server about all the files, and not only the large ones.
+    pub async fn send(self, client: &Client, reuses_small_files: bool) -> Result<JobStatus> {
+        let mut stored = BTreeMap::new();
+        if reuses_small_files {
+            stored = find_stored(client, self.upload).await?;
+        }
+        let large = files_over(self.upload, LARGE_FILE_BYTES, &stored);
+        if !large.is_empty() {
+            stored.extend(upload_files(client, &large).await?);
+        }
+        // With this key, repeating a submission whose reply was lost does not make a second job.
+        let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let mut retries = 1..SUBMIT_TRIES;
+        loop {
+            let request =
+                client.endpoint.request(Method::POST, self.path).header("Idempotency-Key", &key);
+            let submitted = http::call(request.multipart(self.form(&stored)?)).await;
+            // A proxy that finds the request too large answers 413, or just closes the connection. Move more
+            // of the files out of the form.
+            if let Err(
+                CallError::Transient(_)
+                | CallError::Unavailable(_)
+                | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _),
+            ) = submitted
+            {
+                let more = files_over(self.upload, MIN_REQUEST_BYTES / 2, &stored);
+                if !more.is_empty() {
+                    stored.extend(upload_files(client, &more).await?);
+                    continue;
+                }
+            }
+            if let Err(CallError::Transient(_) | CallError::Unavailable(_)) = submitted {
+                // A server that refuses the token closes the connection during the upload, and its reply is lost.
+                client.check_token().await?;
+                if let Some(retry) = retries.next() {
+                    tokio::time::sleep(Duration::from_secs(retry.into())).await;
+                    continue;
+                }
+            }
+            return submitted.inspect(|job| client.remember_uid(job)).map_err(with_advice);
+        }
+    }
+
+    /// The body: the spec, the hashes of the files that are `stored` already, and the other files.
+    fn form(&self, stored: &BTreeMap<&str, Digest>) -> Result<Form> {
+        let mut form = Form::new().percent_encode_noop().text("spec", self.spec.clone());
+        for some in Vec::from_iter(stored).chunks(NAMES_PER_FIELD) {
+            form = form
+                .text("stored", serde_json::to_string(&BTreeMap::from_iter(some.iter().copied()))?);
+        }
+        for (name, file) in self.upload.files().filter(|(name, _)| !stored.contains_key(name)) {
+            let part = Part::stream_with_length(body(file, 0..file.length, |_| {}), file.length);
+            form = form.part("file", part.file_name(name.to_owned()));
+        }
+        Ok(form)
+    }
+}
+
+/// The hashes of those of the files that the server has from this account, by their names.
+async fn find_stored<'a>(client: &Client, upload: &'a Upload) -> Result<BTreeMap<&'a str, Digest>> {
+    let files: Vec<_> =
+        upload.files().filter(|(_, file)| file.length >= MIN_REUSED_BYTES).collect();
     let mut stored = BTreeMap::new();
-    if !large.is_empty() {
-        stored = upload_files(client, &large).await?;
+    for files in files.chunks(HASHES_PER_CALL) {
+        let digests = try_join_all(files.iter().map(|&(_, file)| hash(file.clone()))).await?;
+        let known: HashSet<Digest> = client.send(Method::POST, "files/stored", &digests).await?;
+        let named = files.iter().map(|&(name, _)| name).zip(digests);
+        stored.extend(named.filter(|(_, digest)| known.contains(digest)));
     }
-    // With this key, repeating a submission whose reply was lost does not make a second job.
-    let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-    let mut retries = 1..SUBMIT_TRIES;
-    loop {
-        let request = client.endpoint.request(Method::POST, "jobs").header("Idempotency-Key", &key);
-        let submitted = http::call(request.multipart(form(spec, upload, &stored)?)).await;
-        // A proxy that finds the request too large answers 413, or just closes the connection. Move more
-        // of the files out of the form.
-        if let Err(
-            CallError::Transient(_)
-            | CallError::Unavailable(_)
-            | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _),
-        ) = submitted
-        {
-            let more = files_over(upload, MIN_REQUEST_BYTES / 2);
-            if more.len() > stored.len() {
-                stored = upload_files(client, &more).await?;
-                continue;
-            }
-        }
-        if let Err(CallError::Transient(_) | CallError::Unavailable(_)) = submitted {
-            // A server that refuses the token closes the connection during the upload, and its reply is lost.
-            client.check_token().await?;
-            if let Some(retry) = retries.next() {
-                tokio::time::sleep(Duration::from_secs(retry.into())).await;
-                continue;
-            }
-        }
-        return submitted.inspect(|job| client.remember_uid(job)).map_err(with_advice);
-    }
+    Ok(stored)
 }
 
-/// A submission's body: the spec, the hashes of the files that are `stored` already, and the other files.
-fn form(spec: &JobSpec, upload: &Upload, stored: &BTreeMap<&str, Digest>) -> Result<Form> {
-    let mut form = Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
-    if !stored.is_empty() {
-        form = form.text("stored", serde_json::to_string(stored)?);
-    }
-    for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
-        let part = Part::stream_with_length(body(file, 0..file.length, |_| {}), file.length);
-        form = form.part("file", part.file_name(name.to_owned()));
-    }
-    Ok(form)
-}
-
-/// The files larger than `bytes`, largest first, up to [`MAX_UPLOADED_FIRST`] of them.
-fn files_over(upload: &Upload, bytes: u64) -> Vec<(&str, &Content)> {
-    let mut files: Vec<_> = upload.files().filter(|(_, file)| file.length > bytes).collect();
-    files.sort_by_key(|(_, file)| std::cmp::Reverse(file.length));
-    files.truncate(MAX_UPLOADED_FIRST);
-    files
+/// The files larger than `bytes` that are not yet `stored`.
+fn files_over<'a>(
+    upload: &'a Upload,
+    bytes: u64,
+    stored: &BTreeMap<&str, Digest>,
+) -> Vec<(&'a str, &'a Content)> {
+    upload
+        .files()
+        .filter(|(name, file)| file.length > bytes && !stored.contains_key(name))
+        .collect()
 }
 
 /// Stores each file on the server, and returns its hash by its name.

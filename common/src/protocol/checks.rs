@@ -3,7 +3,7 @@
 //! An agent's word is not trusted, and the scheduler assumes that these checks have been made. The server and
 //! the fuzzer both use them.
 
-use super::{Claim, MAX_DEVICES, MAX_ENTRIES, MAX_RANGES, Report, SyncRequest};
+use super::{Claim, MAX_ENTRIES, MAX_RANGES, Report, SyncRequest};
 use crate::{JobId, Work};
 
 /// Why a whole request is refused.
@@ -16,9 +16,6 @@ pub enum InvalidRequest {
         MAX_RANGES
     )]
     TooLong,
-    /// The device's index is too high.
-    #[error("a host has at most {} devices", MAX_DEVICES)]
-    TooManyDevices,
     /// The payload is longer or shorter than the reports say.
     #[error("the payload is not the size that the reports add up to")]
     PayloadSize,
@@ -27,7 +24,7 @@ pub enum InvalidRequest {
     FragmentedClaim,
 }
 
-/// Checks the lengths of a request's lists, and the index of its device.
+/// Checks the lengths of a request's lists.
 pub fn check_limits(request: &SyncRequest) -> Result<(), InvalidRequest> {
     let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } = request;
     let lists = [
@@ -43,9 +40,6 @@ pub fn check_limits(request: &SyncRequest) -> Result<(), InvalidRequest> {
         || sets.map(|set| set.iter().count()).sum::<usize>() > MAX_RANGES
     {
         return Err(InvalidRequest::TooLong);
-    }
-    if usize::from(request.device.index.0) >= MAX_DEVICES {
-        return Err(InvalidRequest::TooManyDevices);
     }
     Ok(())
 }
@@ -96,23 +90,22 @@ pub fn is_within_lease(report: &Report, claim: &Claim) -> bool {
 }
 
 /// Whether a report has as many bytes as the results of its blocks take. Its blocks must be within its lease.
+/// The results of tasks have any size, and are checked by [`outcomes`](crate::task::outcomes).
 pub fn has_expected_size(report: &Report, work: &Work) -> bool {
-    report.range.len() * work.result_bytes() as u64 == u64::from(report.bytes)
+    work.command().is_some()
+        || report.range.len() * work.result_bytes() as u64 == u64::from(report.bytes)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::DeviceIndex;
 
     #[test]
     fn a_request_is_refused_just_beyond_each_limit() {
         let loaded = |jobs| SyncRequest { loaded: vec![JobId(1); jobs], ..SyncRequest::default() };
         assert_eq!(check_limits(&loaded(MAX_ENTRIES)), Ok(()));
         assert_eq!(check_limits(&loaded(MAX_ENTRIES + 1)), Err(InvalidRequest::TooLong));
-        let mut request = SyncRequest::default();
-        request.device.index = DeviceIndex(MAX_DEVICES as u8);
-        assert_eq!(check_limits(&request), Err(InvalidRequest::TooManyDevices));
+        let request = SyncRequest::default();
         assert_eq!(check_payload(&request, 0), Ok(()));
         assert_eq!(check_payload(&request, 1), Err(InvalidRequest::PayloadSize));
     }

@@ -19,12 +19,17 @@ pub use self::exchange::*;
 pub use self::host::*;
 pub use self::power::*;
 pub use self::telemetry::*;
+use crate::task::Item;
 use crate::{Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, Work};
 
 /// The version that this release speaks.
 pub const VERSION: u32 = 2;
-/// The most devices that a host may have.
+/// The most CPUs and GPUs that a host may have. The higher device indices are its slots.
 pub const MAX_DEVICES: usize = 32;
+/// The most slots that a host may have. A slot is a device that runs one task at a time.
+pub const MAX_SLOTS: usize = 256 - MAX_DEVICES;
+/// The most of a running task's log that a call carries.
+pub const MAX_LIVE_LOG_BYTES: usize = 4096;
 /// The most entries in any list of a [`SyncRequest`].
 pub const MAX_ENTRIES: usize = 256;
 /// The most ranges in all of its sets. A single lease may have every other tile of a plate.
@@ -134,6 +139,9 @@ pub struct SyncRequest {
     /// The longest of its recent launches, within which it cannot rest.
     #[serde(default)]
     pub longest_launch: Micros,
+    /// The task that a slot is running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<RunningTask>,
 }
 
 impl SyncRequest {
@@ -141,6 +149,21 @@ impl SyncRequest {
     pub fn claim(&self, lease: LeaseId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.lease.id == lease)
     }
+}
+
+/// How a task that has not ended is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct RunningTask {
+    /// Its lease, which must be among the claims.
+    pub lease: LeaseId,
+    /// Its position in its job.
+    pub position: u64,
+    /// How long it has run.
+    pub time: Micros,
+    /// The bytes of memory that it uses now.
+    pub memory: u64,
+    /// The last 4 KiB of its standard output and error, as they came.
+    pub log: String,
 }
 
 /// A lease that a device says it was granted.
@@ -209,6 +232,9 @@ pub struct Failure {
     /// Whether it was the kernel's build that failed.
     #[serde(default)]
     pub in_build: bool,
+    /// Whether the job's program cannot run on this host at all, so that the host is not to get the job again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cannot_run: bool,
 }
 
 /// The answer to a [`SyncRequest`]. It is sent only once the reports are durable.
@@ -276,6 +302,17 @@ pub struct Grant {
     /// For a spawning job, the item of each of the lease's blocks, lowest first.
     #[serde(default, skip_serializing_if = "Packed::is_empty")]
     pub items: Packed,
+    /// For a job of tasks, the item of each of the lease's blocks, lowest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Item>,
+}
+
+impl Grant {
+    /// The item of the task at `position`.
+    pub fn item(&self, position: u64) -> Option<&Item> {
+        let before = self.lease.ranges.within(BlockRange::new(0, position)).map(BlockRange::len);
+        self.tasks.get(before.sum::<u64>() as usize)
+    }
 }
 
 /// What a job is, and whose.

@@ -7,13 +7,15 @@ use utoipa::ToSchema;
 
 pub use self::kernel::*;
 use crate::stencil::Tiling;
-use crate::{Digest, Features, Needs, Order, SliceId, Slices};
+use crate::task::Command;
+use crate::{Digest, Needs, Order, SliceId, Slices};
 
 /// The most blocks in a job.
 pub const MAX_BLOCKS: u64 = 1 << 24;
 /// The largest result of one block.
 pub const MAX_RESULT_BYTES: usize = 1 << 20;
 const MAX_INPUTS: usize = 64;
+const NO_KERNEL: &str = "code for kernels was given another sort of program";
 
 /// A job's blocks, the files that they read, and the program that computes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,12 +34,14 @@ pub struct Work {
 }
 
 /// What computes a job's blocks. An agent is only sent the sorts of program that its
-/// [features](Features) name, so a new sort can be added without a new protocol version.
+/// [features](crate::Features) name, so a new sort can be added without a new protocol version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Program {
     /// A built-in kernel, or an owner's.
     Kernel(Kernel),
+    /// A command, for which each block is a task.
+    Command(Box<Command>),
 }
 
 /// The description of a job's work is outside the limits. It holds the name of what is wrong.
@@ -82,15 +86,27 @@ impl Work {
 
     /// Its program, for code that prepares or runs kernels. All other code uses the methods below, which
     /// hold for any program.
+    ///
+    /// # Panics
+    ///
+    /// If its program is no kernel.
     pub fn kernel(&self) -> &Kernel {
-        let Program::Kernel(kernel) = &self.program;
+        let Program::Kernel(kernel) = &self.program else { panic!("{NO_KERNEL}") };
         kernel
     }
 
-    /// Its kernel, to change.
+    /// Its kernel, to change. It panics as [`kernel`](Self::kernel) does.
     pub fn kernel_mut(&mut self) -> &mut Kernel {
-        let Program::Kernel(kernel) = &mut self.program;
+        let Program::Kernel(kernel) = &mut self.program else { panic!("{NO_KERNEL}") };
         kernel
+    }
+
+    /// Its command, if its blocks are tasks.
+    pub fn command(&self) -> Option<&Command> {
+        match &self.program {
+            Program::Kernel(_) => None,
+            Program::Command(command) => Some(command),
+        }
     }
 
     /// Checks the limits under which arithmetic on blocks, parts and slices cannot overflow.
@@ -102,20 +118,18 @@ impl Work {
         require(self.sliced.iter().all(Slices::is_sound), "slicing")?;
         match &self.program {
             Program::Kernel(kernel) => kernel.check(self),
+            Program::Command(command) => {
+                require(self.inputs.len() == 1 && self.sliced.is_empty(), "number of inputs")?;
+                require(!command.words.is_empty(), "command")
+            }
         }
     }
 
-    /// The features that an agent must have to run its program.
-    pub fn features(&self) -> Features {
-        match &self.program {
-            Program::Kernel(kernel) => Features::from_iter([kernel.name.as_str()]),
-        }
-    }
-
-    /// The size of one block's result.
+    /// The size of one block's result. It is 0 for tasks, whose results differ in size.
     pub fn result_bytes(&self) -> usize {
         match &self.program {
             Program::Kernel(kernel) => kernel.shape.result_bytes(),
+            Program::Command(_) => 0,
         }
     }
 
@@ -123,6 +137,7 @@ impl Work {
     pub fn block_input(&self) -> Option<BlockInput> {
         match &self.program {
             Program::Kernel(kernel) => kernel.block_input,
+            Program::Command(_) => None,
         }
     }
 

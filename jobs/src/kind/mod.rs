@@ -5,6 +5,7 @@ mod canvas;
 mod gaps;
 mod plan;
 mod prepared;
+mod task_plan;
 
 use std::io;
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use self::canvas::{Canvas, as_codes};
 pub use self::gaps::{Coverage, Gaps, fill_value};
 pub use self::plan::{Plan, Sliced};
 pub use self::prepared::Prepared;
+pub use self::task_plan::{ItemPage, ItemPages, PreparedTasks, TaskPlan};
 use crate::array::ArrayReader;
 
 /// What the server does with one kind of job. It is implemented on the kind's spec.
@@ -26,7 +28,7 @@ use crate::array::ArrayReader;
 /// The methods that decide whether a result can be trusted have no default, so a new kind must answer them.
 pub trait Kind {
     /// Reads the job's files, and cuts the job into blocks. It may fill in keys that were left to defaults.
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan>;
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned>;
 
     /// About how many operations the whole job takes, on any device. Credit is paid by it.
     fn operations(&self, job: &Prepared) -> f64;
@@ -65,6 +67,13 @@ pub trait Kind {
     fn picture(&self) -> Option<&dyn Picture> {
         None
     }
+}
+
+/// What a kind has made of a job, by the sort of program that computes it.
+#[allow(clippy::large_enum_variant, reason = "there is one for each job")]
+pub enum Planned {
+    Kernel(Plan),
+    Tasks(TaskPlan),
 }
 
 /// Two hosts' results for one block. Both have the right size.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use idlegrid_api::spec::JobSpec;
 use idlegrid_common::{
-    BlockInput, BlockShape, MAX_OUTPUT_BYTES, Needs, Order, SliceStride, Slices, Work,
+    BlockInput, BlockShape, Features, MAX_OUTPUT_BYTES, Needs, Order, SliceStride, Slices, Work,
 };
 use idlegrid_files::{Content, JobError, Result};
 use rayon::prelude::*;
@@ -118,7 +118,7 @@ impl Plan {
             files.push(first);
         }
         let needs = Needs {
-            features: work.features(),
+            features: Features::from_iter([self.kernel]),
             custom: spec.kind.runs_owners_code(),
             doubles: self.doubles,
             memory: buffers.iter().sum::<u64>() + plate,
@@ -129,6 +129,6 @@ impl Plan {
         work.kernel_mut().time_limit = self.time_limit;
         let work = Work { needs, ..work.with_params(self.params) };
         work.check().map_err(|error| JobError::Invalid(error.to_string()))?;
-        Ok(Prepared { spec, work, files, costs: None, warnings: self.warnings, arrays: Vec::new() })
+        Ok(Prepared { warnings: self.warnings, ..Prepared::new(spec, work, files) })
     }
 }

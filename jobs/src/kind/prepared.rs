@@ -9,6 +9,8 @@ use idlegrid_common::{Digest, SliceId, Work};
 use idlegrid_files::Content;
 use idlegrid_kernels::{Device, Input, KernelError, Session};
 
+use super::PreparedTasks;
+
 /// A job that is ready to be leased.
 pub struct Prepared {
     /// The spec, with its defaults filled in.
@@ -24,9 +26,24 @@ pub struct Prepared {
     pub warnings: Vec<String>,
     /// What was read of each of its arrays.
     pub arrays: Vec<ArraySummary>,
+    /// Present if its blocks are tasks.
+    pub tasks: Option<PreparedTasks>,
 }
 
 impl Prepared {
+    /// A job with these contents of `work.files()`, and nothing else.
+    pub fn new(spec: JobSpec, work: Work, files: Vec<Content>) -> Self {
+        Self {
+            spec,
+            work,
+            files,
+            costs: None,
+            warnings: Vec::new(),
+            arrays: Vec::new(),
+            tasks: None,
+        }
+    }
+
     /// One of its files.
     pub fn file(&self, digest: Digest) -> io::Result<&Content> {
         let place = self.work.files().position(|file| file == digest);

@@ -10,15 +10,15 @@ use idlegrid_kernels::heat::{self, KERNEL_F32, KERNEL_F64};
 
 use crate::array::{Array, ArrayReader, npy};
 use crate::floats::reals;
-use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Planned, Prepared, Results};
 use crate::plate::{self, Plate};
 
 /// Every host gets all the runs of a mask, at 8 bytes each.
 const MAX_RUNS: usize = 1 << 25;
 
 impl Kind for HeatSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader).map(Planned::Kernel)
     }
 
     fn operations(&self, job: &Prepared) -> f64 {

@@ -17,7 +17,8 @@ use rayon::prelude::*;
 use crate::array::{ArrayReader, npy};
 use crate::floats::within;
 use crate::kind::{
-    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Plan, Prepared, Results, as_codes,
+    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Plan, Planned, Prepared, Results,
+    as_codes,
 };
 
 /// `f32` is precise enough while a pixel is at least this wide, which is about eighty ulps near 2.
@@ -33,8 +34,8 @@ const HEAT_SIDE: u32 = 160;
 const HEAT_STEPS: u32 = 1 << 26;
 
 impl Kind for MandelbrotSpec {
-    fn plan(&mut self, _reader: &ArrayReader) -> Result<Plan> {
-        plan(self)
+    fn plan(&mut self, _reader: &ArrayReader) -> Result<Planned> {
+        plan(self).map(Planned::Kernel)
     }
 
     fn operations(&self, _job: &Prepared) -> f64 {

@@ -10,11 +10,11 @@ use idlegrid_files::{Content, Result, Upload, refuse};
 use idlegrid_kernels::sleep::KERNEL;
 
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, InOrder, Kind, Plan, Planned, Prepared, Results};
 
 impl Kind for SleepSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader.upload)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader.upload).map(Planned::Kernel)
     }
 
     fn operations(&self, _job: &Prepared) -> f64 {

@@ -13,7 +13,7 @@ use idlegrid_files::{Content, Result, refuse};
 use idlegrid_kernels::custom::{KERNEL, SPAWNING};
 
 use crate::array::{ArrayReader, npy};
-use crate::kind::{Assembler, Coverage, Gaps, Kind, Outputs, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, Kind, Outputs, Plan, Planned, Prepared, Results};
 use crate::opencl::body::Source;
 use crate::opencl::layout::result_type;
 use crate::opencl::program::reduction;
@@ -30,8 +30,8 @@ const HEAD_BYTES: usize = 8;
 const SUM_OVERFLOWED: usize = 2;
 
 impl Kind for SpawningSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader).map(Planned::Kernel)
     }
 
     fn operations(&self, _job: &Prepared) -> f64 {

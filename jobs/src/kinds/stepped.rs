@@ -9,14 +9,14 @@ use idlegrid_files::Result;
 use idlegrid_kernels::custom::{KERNEL, STEPPED};
 
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Planned, Prepared, Results};
 use crate::opencl::body::Source;
 use crate::opencl::wrapping::{Recipe, Wrapping};
 use crate::plate::{self, Plate};
 
 impl Kind for SteppedSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader).map(Planned::Kernel)
     }
 
     fn operations(&self, job: &Prepared) -> f64 {

@@ -8,12 +8,12 @@ use idlegrid_common::{BlockRange, Work};
 use idlegrid_files::{Result, refuse};
 
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, Kind, Plan, Prepared, Results};
+use crate::kind::{Assembler, Kind, Planned, Prepared, Results};
 
 const UNKNOWN: &str = "this release does not know the kind of this job";
 
 impl Kind for UnknownSpec {
-    fn plan(&mut self, _reader: &ArrayReader) -> Result<Plan> {
+    fn plan(&mut self, _reader: &ArrayReader) -> Result<Planned> {
         refuse!("{UNKNOWN}")
     }
 

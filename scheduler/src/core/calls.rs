@@ -11,7 +11,7 @@ use crate::events::{Answer, Effect};
 use crate::fleet::{Device, WaitingCall};
 use crate::job::busy_seconds;
 use crate::verification::Standing;
-use crate::{MAX_LEASES, Ticket};
+use crate::{MAX_LEASES, Obstacle, Ticket};
 
 /// A device's records are kept for at most this many jobs.
 const MAX_RECORDS: usize = 32;
@@ -144,6 +144,9 @@ impl Scheduler {
         };
         let job_id = held.lease.job_id;
         let Some(job) = self.jobs.get_mut(job_id) else { return };
+        if let Some(tasks) = job.tasks.as_mut().filter(|_| failure.cannot_run) {
+            return tasks.exclude(device.id.host, Obstacle::CannotRun);
+        }
         if job.needs.cpu_first {
             // A CPU's driver may be unable to run the job, so GPUs get it too from now on.
             job.needs.cpu_first = false;
@@ -201,7 +204,9 @@ impl Scheduler {
         let mut granted = Vec::new();
         for held in &mut device.leases {
             let claim = request.claim(held.lease.id);
-            let is_running = self.jobs.is_running(held.lease.job_id);
+            let tasks = self.jobs.get(held.lease.job_id).and_then(|job| job.tasks.as_ref());
+            let is_excluded = tasks.is_some_and(|tasks| tasks.exclusion(device.id.host).is_some());
+            let is_running = self.jobs.is_running(held.lease.job_id) && !is_excluded;
             if claim.is_none() && held.granted_in == Some(device.latest_call) && is_running {
                 granted.push(held.lease.clone());
                 continue;

@@ -136,11 +136,13 @@ impl Scheduler {
             call_spacing,
             max_jump: job.max_jump,
         };
+        let mut last = RangeSet::default();
         if let Some(tasks) = &mut job.tasks {
             tasks.leased_at = self.now;
             tasks.suspensions.expire(self.now);
+            last = tasks.to_lease_last(worker.host, &job.free, self.now);
         }
-        let ranges = job.take_chunk(voter, &ask, recipient);
+        let ranges = job.take_chunk(voter, &ask, recipient, &last);
         self.relist(job_id);
         Some(self.lease(device, job_id, ranges, CopyEstimate::NONE))
     }
@@ -224,11 +226,13 @@ impl Scheduler {
             && skipped < MAX_SKIPPED
             && let Some((since, id)) = self.fleet.classes().next_waiting(&job.needs, last)
         {
+            let has_tasks = job.tasks.is_some();
             let may_run = |device: &Device| self.eligibility().may_run(device, job_id);
             if !self.fleet.get(id).is_some_and(may_run) || self.gangs.job_of(id).is_some() {
                 skipped += 1;
             } else if !self.wake(id, Some(job_id)) {
-                return;
+                // A task may be kept from one host, and not from the next.
+                skipped += if has_tasks { 1 } else { MAX_SKIPPED };
             }
             last = Some((since, id));
         }

@@ -36,7 +36,8 @@ impl Eligibility<'_> {
     /// Whether a job has unleased blocks that it would give to a device now.
     pub fn has_work(&self, device: &Device, job_id: JobId) -> bool {
         self.jobs.get(job_id).is_some_and(|job| {
-            job.has_work_for(device.voter) && !job.withholds_from(device, self.now)
+            job.has_work_for(device.voter)
+                && !job.withholds_from(device, self.fleet.classes(), self.now)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use idlegrid_common::{DeviceId, JobId};
+use idlegrid_common::{DeviceId, JobId, Lack};
 
 use super::eligibility::Eligibility;
 use crate::fleet::Device;
@@ -34,7 +34,8 @@ impl Explanation<'_> {
         let candidates = jobs.wanting().take(JOBS_EXAMINED).chain(stealable);
         let obstacles = candidates
             .filter_map(|job_id| Some((self.obstacle(device, jobs.get(job_id)?)?, job_id)));
-        Some(match obstacles.min() {
+        let is_for_it = |&(obstacle, _): &_| obstacle != Obstacle::Lacks(Lack::OtherDevice);
+        Some(match obstacles.filter(is_for_it).min() {
             None | Some((Obstacle::Starting | Obstacle::NothingLeft, _)) => Occupation::Waiting,
             Some((obstacle, job_id)) => Occupation::KeptFrom(job_id, obstacle),
         })
@@ -60,7 +61,8 @@ impl Explanation<'_> {
         if let Some(commonest) = counts.values_mut().max() {
             *commonest += unexamined;
         }
-        counts.extend(lacks.into_iter().map(|(lack, devices)| (Obstacle::Lacks(lack), devices)));
+        let lacks = lacks.into_iter().filter(|&(lack, _)| lack != Lack::OtherDevice);
+        counts.extend(lacks.map(|(lack, devices)| (Obstacle::Lacks(lack), devices)));
         Some(counts)
     }
 

@@ -89,7 +89,7 @@ fn check_nobody_waits(scheduler: &Scheduler, job: &JobState) {
             !job.admits(device, fleet.classes(), *now)
                 || job.placer.as_ref().is_some_and(|placer| !placer.is_ready())
                 || scheduler.power_budget().is_some()
-                || job.withholds_from(device, *now)
+                || job.withholds_from(device, fleet.classes(), *now)
                 || gangs.job_of(device.id).is_some()
                 || device.deadline <= *now,
             "{:?} waits beside free work",

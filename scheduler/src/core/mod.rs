@@ -22,7 +22,7 @@ mod work_stealing;
 use std::time::Duration;
 
 use idlegrid_api::Prospect;
-use idlegrid_common::{HostId, JobId, SiteId, SplitMix64};
+use idlegrid_common::{BlockRange, HostId, JobId, SiteId, SplitMix64};
 
 use self::agenda::{Agenda, FollowUp};
 pub use self::explanation::Explanation;
@@ -98,6 +98,11 @@ impl Scheduler {
             Event::Spawned(job_id, parent, blocks) => {
                 let mut random = SplitMix64::new(self.random.next_u64());
                 self.change_job(job_id, |job| job.grow(blocks, parent, &mut random));
+            }
+            Event::Tasks(job_id, event) => {
+                let now = self.now;
+                self.change_job(job_id, |job| job.on_task_event(event, now));
+                self.agenda.add(FollowUp::Verify, job_id);
             }
             Event::Planned(Solution { job_id, plan }) => match plan {
                 Plan::Queues(plan) => self.on_queue_plan(job_id, plan),
@@ -191,7 +196,8 @@ impl Scheduler {
             let Some(job) = self.jobs.get(offer.job_id) else { return Judgement::default() };
             let voter = self.standing(offer.device.host).voter(offer.device.host);
             let mut leases = self.fleet.get(offer.device).into_iter().flat_map(|it| &it.leases);
-            judge.judge(&job.ledger, offer, voter, leases.find(|it| it.lease.id == offer.lease))
+            let held = leases.find(|it| it.lease.id == offer.lease);
+            judge.judge(&job.ledger, offer, voter, held)
         };
         offers.into_iter().map(judgement).collect()
     }
@@ -199,6 +205,11 @@ impl Scheduler {
     /// What verification has found in an open job. The cost is linear in the job's attempts.
     pub fn findings(&self, job_id: JobId) -> Option<Findings> {
         self.jobs.get(job_id).map(|job| job.ledger.findings())
+    }
+
+    /// Whether a job is open, and has no accepted result for some of these blocks.
+    pub fn lacks_result(&self, job_id: JobId, blocks: BlockRange) -> bool {
+        self.jobs.get(job_id).is_some_and(|job| !job.ledger.accepted().covers(blocks))
     }
 
     /// How far an open job has come.

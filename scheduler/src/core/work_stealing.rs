@@ -167,7 +167,10 @@ impl StealSearch<'_> {
                 (durations.of_copy(thief.id, &durations.outlook(holder.id, stall)?)?, estimate)
             }
         };
-        (thief.is_idle && finish - (thief.ready + seconds) >= thief.least_gain).then_some(estimate)
+        // Another slot of the same PC is no faster.
+        let is_elsewhere = thief.id.host != holder.id.host;
+        (thief.is_idle && is_elsewhere && finish - (thief.ready + seconds) >= thief.least_gain)
+            .then_some(estimate)
     }
 
     /// What the thief should take from one lease: its tail, or a copy of its last block.

@@ -26,21 +26,23 @@ impl JobState {
     }
 
     /// Takes the next chunk. Checks go first. If they fill at most half of it, free blocks are added.
+    /// The free blocks in `last` are taken only if there are no others.
     pub fn take_chunk(
         &mut self,
         voter: Voter,
         ask: &Ask,
         recipient: Option<Recipient>,
+        last: &RangeSet,
     ) -> RangeSet {
         let mut chunk = RangeSet::default();
         let mut room = 1;
         if self.ledger.unleased() > 0 {
             let ask = Ask { remaining: ask.remaining + self.ledger.unleased(), ..*ask };
             room = rules::new(Rule::Adaptive, &Default::default()).size(&ask).max(1);
-            chunk = self.ledger.pick_checks(voter, room);
+            chunk = self.ledger.pick_checks(voter, room.min(self.most_blocks / 2 + 1));
         }
         if !self.free.is_empty() && 2 * chunk.len() <= room {
-            chunk.extend(self.pick_free(voter, ask, recipient).iter());
+            chunk.extend(self.pick_free(voter, ask, recipient, last).iter());
         }
         let mut taken = self.take_free(&chunk);
         taken.extend(self.ledger.take_checks(voter, &chunk).iter());
@@ -48,7 +50,13 @@ impl JobState {
     }
 
     /// Picks suspect blocks if the asker is the one to try them, or else what the rule gives it.
-    fn pick_free(&mut self, voter: Voter, ask: &Ask, recipient: Option<Recipient>) -> RangeSet {
+    fn pick_free(
+        &mut self,
+        voter: Voter,
+        ask: &Ask,
+        recipient: Option<Recipient>,
+        last: &RangeSet,
+    ) -> RangeSet {
         let suspect = self.faults.suspect_blocks(&self.free);
         let to_try = if suspect.len() == self.free.len() {
             self.faults.to_try(&self.free, None)
@@ -56,12 +64,11 @@ impl JobState {
             self.faults.to_try(&self.free, Some(voter)).filter(|_| ask.record.is_proven())
         };
         to_try.map(RangeSet::from).unwrap_or_else(|| {
-            // Hide the suspect blocks from the rule, and suspended tasks too while there are others.
+            // Hide the suspect blocks from the rule, and the last ones too while there are others.
             let mut hidden = suspect;
-            let suspended = self.tasks.as_ref().map(|tasks| tasks.suspensions.among(&self.free));
-            let suspended = suspended.unwrap_or_default().difference(&hidden);
-            if hidden.len() + suspended.len() < self.free.len() {
-                hidden.extend(suspended.iter());
+            let last = last.difference(&hidden);
+            if hidden.len() + last.len() < self.free.len() {
+                hidden.extend(last.iter());
             }
             hidden.iter().for_each(|range| self.free.remove(range));
             let chunk = self.pick_by_rule(ask, recipient);
@@ -133,7 +140,9 @@ impl JobState {
     /// among the device's unfinished claims. Returns false if the claim is refused outright.
     pub fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) -> bool {
         // An epoch that has been aborted is never taken up again.
-        if !self.is_running() || self.gang.is_some() || self.ledger.is_barred(device.id.host) {
+        let host = device.id.host;
+        let is_excluded = self.tasks.as_ref().is_some_and(|tasks| tasks.exclusion(host).is_some());
+        if !self.is_running() || self.gang.is_some() || self.ledger.is_barred(host) || is_excluded {
             return false;
         }
         let at = match device.leases.iter().position(|held| held.lease.id == claim.lease.id) {

@@ -23,7 +23,7 @@ use self::faults::Faults;
 use self::frames::FrameState;
 pub use self::frames::{Frames, Learning};
 pub(crate) use self::reports::busy_seconds;
-pub use self::spec::{JobSetup, Progress, Share};
+pub use self::spec::{JobSetup, Progress, Share, TaskEvent, TaskSetup};
 pub(crate) use self::tasks::{Durations, Tasks};
 use crate::Obstacle;
 use crate::blocks::{Costs, WeightedSet, block};
@@ -122,7 +122,9 @@ impl JobState {
             needs.cpu_first = true;
         }
         let Arrangement { policy, stencil, spawned } = arrangement;
-        let count = spawned.unwrap_or(costs.blocks());
+        let tasks = blocks.tasks;
+        let count = spawned.or(tasks.and_then(|it| it.open_with)).unwrap_or(costs.blocks());
+        let runs_once = tasks.is_some_and(|tasks| tasks.runs_once);
         let mut free = WeightedSet::new(&costs);
         if stencil.is_none() {
             free.insert(BlockRange::new(0, count));
@@ -133,16 +135,22 @@ impl JobState {
             needs,
             stored: WeightedSet::new(&costs),
             free,
-            ledger: if is_chained { ledger.irrevocable() } else { ledger },
+            // A task's result is handed to its owner as soon as it is stored.
+            ledger: if is_chained || tasks.is_some() { ledger.irrevocable() } else { ledger },
             placer: policy.map(|policy| Placer::new(id, policy)),
-            has_work_stealing: rule == Rule::Adaptive && stencil.is_none(),
+            has_work_stealing: rule == Rule::Adaptive && stencil.is_none() && !runs_once,
             gang: stencil.map(|(tiling, balancer)| Box::new(Gang::new(tiling, balancer))),
-            tasks: (blocks.has_tasks && rule == Rule::Adaptive).then(Box::default),
+            tasks: tasks
+                .filter(|_| rule == Rule::Adaptive)
+                .map(|setup| Box::new(Tasks::new(setup))),
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
             rule: rules::new(rule, &params),
             group_size,
-            most_blocks: if spawned.is_some() { MAX_SPAWNED_IN_LEASE } else { u64::MAX },
+            most_blocks: match spawned {
+                Some(_) => MAX_SPAWNED_IN_LEASE,
+                None => tasks.unwrap_or_default().most_in_lease,
+            },
             max_jump: UNMEASURED_LINK_BYTES / block_bytes as f64,
             workers: Workers::default(),
             faults: Faults::default(),
@@ -199,6 +207,9 @@ impl JobState {
         if need == Need::Nothing {
             self.stored.insert(range);
             self.faults.on_stored(range, &self.stored);
+            if let Some(tasks) = &mut self.tasks {
+                tasks.retries.forget(range);
+            }
         } else {
             self.stored.remove(range);
         }
@@ -224,6 +235,19 @@ impl JobState {
         self.free.insert(new);
         if let Some(placer) = &mut self.placer {
             placer.on_spawn(new, parent, random);
+        }
+    }
+
+    pub fn on_task_event(&mut self, event: TaskEvent, now: Duration) {
+        let Some(tasks) = &mut self.tasks else { return };
+        match event {
+            TaskEvent::Added { count, most_in_lease } => {
+                self.free.insert(self.ledger.grow(count));
+                self.most_blocks = most_in_lease;
+            }
+            TaskEvent::Closed => tasks.is_open = false,
+            TaskEvent::Failed(position, host) => tasks.retries.add(position, host, now),
+            TaskEvent::Benched(host) => tasks.exclude(host, Obstacle::Benched),
         }
     }
 
@@ -290,7 +314,8 @@ impl JobState {
     }
 
     pub fn is_ready_to_finish(&self) -> bool {
-        self.ledger.is_settled() && !self.is_finished && self.faults.fault().is_none()
+        let may_grow = self.tasks.as_ref().is_some_and(|tasks| tasks.is_open);
+        self.ledger.is_settled() && !may_grow && !self.is_finished && self.faults.fault().is_none()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -316,6 +341,7 @@ impl JobState {
         classes
             .refusal(&device.abilities, &self.needs)
             .or_else(|| self.ledger.is_barred(device.id.host).then_some(Obstacle::Barred))
+            .or_else(|| self.tasks.as_ref()?.exclusion(device.id.host))
             .or_else(|| device.is_backing_off(self.id, now).then_some(Obstacle::BackingOff))
     }
 
@@ -346,10 +372,16 @@ impl JobState {
 
     /// Whether all of its unleased blocks are kept from a device for now: by delay scheduling, or because they
     /// are tasks that others will finish sooner.
-    pub fn withholds_from(&self, device: &Device, now: Duration) -> bool {
+    pub fn withholds_from(&self, device: &Device, classes: &Classes, now: Duration) -> bool {
         let by_placer = |placer: &Placer| placer.withholds_from(device.id, now);
-        let as_tasks =
-            |tasks: &Tasks| tasks.withholds_from(device, self.free.len(), &self.workers, now);
+        let as_tasks = |tasks: &Tasks| {
+            let has_other_host = || {
+                let mut hosts = classes.able_devices(&self.needs).map(|id| id.host);
+                hosts.any(|host| host != device.id.host && tasks.exclusion(host).is_none())
+            };
+            tasks.withholds_from(device, self.free.len(), &self.workers, now)
+                || tasks.are_kept_for_others(device.id.host, &self.free, has_other_host, now)
+        };
         self.ledger.unleased() == 0
             && (self.placer.as_ref().is_some_and(by_placer)
                 || self.tasks.as_deref().is_some_and(as_tasks))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_api::spec::{Priority, Rule, RuleParams};
-use idlegrid_common::{Needs, OwnerId};
+use idlegrid_common::{HostId, Needs, OwnerId};
 
 use super::{Arrangement, Frames};
 use crate::blocks::Costs;
@@ -31,8 +31,43 @@ pub struct JobSetup {
     pub frames: Option<Frames>,
     /// How the blocks depend on each other, and how they are placed.
     pub arrangement: Arrangement,
-    /// Whether its blocks are tasks, which may take hours, and which a device that leaves can suspend.
-    pub has_tasks: bool,
+    /// Present if its blocks are tasks, which may take hours, and which a device that leaves can suspend.
+    pub tasks: Option<TaskSetup>,
+}
+
+/// What is particular to a job of tasks.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskSetup {
+    /// If more tasks may be added, how many there are so far. The job's `costs` then stand for the most.
+    pub open_with: Option<u64>,
+    /// The most tasks in one lease, since a grant carries their items.
+    pub most_in_lease: u64,
+    /// Whether no task may be leased while another device may be running it.
+    pub runs_once: bool,
+}
+
+impl Default for TaskSetup {
+    fn default() -> Self {
+        Self { open_with: None, most_in_lease: u64::MAX, runs_once: false }
+    }
+}
+
+/// Something that has happened to a job of tasks.
+#[derive(Clone, Copy, Debug)]
+pub enum TaskEvent {
+    /// Tasks have been added to an open job.
+    Added {
+        /// How many.
+        count: u64,
+        /// The job's new [`TaskSetup::most_in_lease`].
+        most_in_lease: u64,
+    },
+    /// No more tasks will be added.
+    Closed,
+    /// The task at this position has failed on a host, and should be tried on another.
+    Failed(u64, HostId),
+    /// Tasks fail on this host that succeed elsewhere, so it gets no more.
+    Benched(HostId),
 }
 
 impl JobSetup {
@@ -48,7 +83,7 @@ impl JobSetup {
             checks: Checks::none(),
             frames: None,
             arrangement: Arrangement::default(),
-            has_tasks: false,
+            tasks: None,
         }
     }
 }

@@ -95,7 +95,7 @@ fn jobs_of_tasks_end_through_any_mishap() {
         let mut grid = TestGrid::new(2 + seed as usize % 5, seed);
         grid.is_chaotic = true;
         let tasks = crate::JobSetup {
-            has_tasks: true,
+            tasks: Some(Default::default()),
             ..super::harness::even(Rule::Adaptive, 30 + 40 * seed)
         };
         grid.submit_loop(tasks, Share::default());

@@ -66,7 +66,13 @@ fn verdict(hosts: u64, failing: u64, count: u64, in_build: bool) -> Option<Fault
         (0..hosts).map(|host| harness.lease(host, asking_as(willing(), 0))).collect();
     for (host, lease) in (0..failing).zip(&leases) {
         let range = first_block(&lease.ranges).filter(|_| !in_build);
-        let failures = vec![Failure { lease: lease.id, message: String::new(), range, in_build }];
+        let failures = vec![Failure {
+            lease: lease.id,
+            message: String::new(),
+            range,
+            in_build,
+            cannot_run: false,
+        }];
         let claims = vec![claim(lease, RangeSet::default())];
         harness.call(host, SyncRequest { failures, claims, ..asking_as(willing(), 1) });
     }

@@ -286,8 +286,14 @@ impl TestGrid {
         for report in &request.reports {
             let job_id = request.claim(report.lease).unwrap().lease.job_id;
             let device = DeviceId { host: HostId(host as u64), index: request.device.index };
-            let offer = Offer { job_id, range: report.range, device, lease: report.lease };
-            let judged = self.harness.scheduler.judge([offer]).remove(0);
+            let offer = Offer {
+                job_id,
+                range: report.range,
+                device,
+                lease: report.lease,
+                retriable: Default::default(),
+            };
+            let judged = self.harness.scheduler.judge([offer.clone()]).remove(0);
             let job = &mut self.jobs[job_id.0 as usize];
             // Whatever has become of its lease, a result is accepted for exactly the blocks that
             // have none, so it can overwrite nothing.
@@ -347,7 +353,7 @@ impl TestGrid {
         let grants = answer.granted.into_iter().map(|lease| {
             let work = Arc::clone(&self.jobs[lease.job_id.0 as usize].work);
             let (label, items) = Default::default();
-            Grant { lease, mac: Digest::of(b""), work, label, items }
+            Grant { lease, mac: Digest::of(b""), work, label, items, tasks: Vec::new() }
         });
         let kept = answer.kept;
         let next_call = answer.next_call.into();

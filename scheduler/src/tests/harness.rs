@@ -130,6 +130,7 @@ impl Harness {
             accepted: range.into(),
             checks: Default::default(),
             is_void: false,
+            unpaid: Default::default(),
         }
     }
 

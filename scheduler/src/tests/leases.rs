@@ -76,6 +76,7 @@ fn the_first_result_wins_and_the_other_holder_is_told() {
         range: BlockRange::new(start, end),
         device: device(1),
         lease: reissued.id,
+        retriable: Default::default(),
     });
     let accepted: Vec<_> =
         harness.scheduler.judge(offers).into_iter().map(|own| own.accepted).collect();
@@ -139,8 +140,13 @@ fn a_failing_device_is_kept_off_that_job_for_longer_each_time() {
     let mut harness = Harness::with_job(Rule::Adaptive, 1000);
     let mut lease = harness.lease(1, asking(0, &[]));
     for (call, millis) in [(1, 500), (3, 1000), (5, 2000)] {
-        let failures =
-            vec![Failure { lease: lease.id, message: String::new(), range: None, in_build: false }];
+        let failures = vec![Failure {
+            lease: lease.id,
+            message: String::new(),
+            range: None,
+            in_build: false,
+            cannot_run: false,
+        }];
         let failed = SyncRequest {
             claims: vec![claim(&lease, blocks(0, 0))],
             failures,

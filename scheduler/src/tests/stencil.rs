@@ -175,7 +175,8 @@ fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
 
             let message = String::new();
             let range = None;
-            let failure = Failure { lease: lease.id, message, range, in_build: true };
+            let failure =
+                Failure { lease: lease.id, message, range, in_build: true, cannot_run: false };
             harness.call(
                 2,
                 match cpu_fails {

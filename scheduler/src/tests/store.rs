@@ -39,15 +39,16 @@ impl TestStore {
     pub fn append(
         &mut self,
         offer: Offer,
-        Judgement { accepted, checks, earned }: Judgement,
+        Judgement { accepted, checks, earned, unpaid, .. }: Judgement,
     ) -> Option<Delivery> {
-        let key = |offer: Offer| (offer.device.host, offer.lease, offer.range);
-        if self.attempts.iter().rev().any(|attempt| key(attempt.offer) == key(offer)) {
+        let key = |offer: &Offer| (offer.device.host, offer.lease, offer.range);
+        if self.attempts.iter().rev().any(|attempt| key(&attempt.offer) == key(&offer)) {
             return None;
         }
         let id = AttemptId(self.attempts.len() as u64);
         let host = offer.device.host;
-        let delivery = Delivery { id, host, range: offer.range, accepted, checks, is_void: false };
+        let delivery =
+            Delivery { id, host, range: offer.range, accepted, checks, is_void: false, unpaid };
         let behaviour = self.behaviours[host.0 as usize];
         self.attempts.push(Attempt { offer, delivery: delivery.clone(), earned, behaviour });
         Some(delivery)

@@ -227,12 +227,14 @@ fn deliver(harness: &mut Harness, host: u64, lease: &Lease, id: u64) -> (u64, u6
         range,
         device: DeviceId { host, index: DeviceIndex(0) },
         lease: lease.id,
+        retriable: Default::default(),
     };
-    let Judgement { accepted, checks, earned } = harness.scheduler.judge([offer]).remove(0);
+    let Judgement { accepted, checks, earned, unpaid, .. } =
+        harness.scheduler.judge([offer]).remove(0);
     let counts = (checks.len(), earned);
     harness.send(Event::Stored(
         lease.job_id,
-        Delivery { id: AttemptId(id), host, range, accepted, checks, is_void: false },
+        Delivery { id: AttemptId(id), host, range, accepted, checks, is_void: false, unpaid },
     ));
     counts
 }
@@ -247,8 +249,9 @@ fn a_friend_with_an_old_lease_can_neither_vouch_nor_claim_the_check() {
     assert!(harness.call(1, claiming).unwrap().kept.is_empty());
     assert_eq!(deliver(&mut harness, 1, &old, 2), (0, 0));
 
+    // What it sent unasked has earned nothing, so the check that it is asked for is paid, once.
     let asked = harness.call(1, asking(3, &[])).unwrap().granted.remove(0);
-    assert_eq!([3, 4].map(|id| deliver(&mut harness, 1, &asked, id)), [(1, 0), (0, 0)]);
+    assert_eq!([3, 4].map(|id| deliver(&mut harness, 1, &asked, id)), [(1, 1), (0, 0)]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::blocks::block;
 use crate::fleet::{HeldLease, Voter};
 
 /// Blocks that a device has computed, and that are not yet stored.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Offer {
     /// The job.
     pub job_id: JobId,
@@ -19,6 +19,8 @@ pub struct Offer {
     pub device: DeviceId,
     /// The lease under which it did.
     pub lease: LeaseId,
+    /// Those of the blocks that are tasks which have failed, and may be tried again.
+    pub retriable: RangeSet,
 }
 
 /// What an attempt counts for.
@@ -30,8 +32,12 @@ pub struct Judgement {
     /// or accomplices could check each other.
     pub checks: RangeSet,
     /// How many blocks earn credit: the accepted ones, the checks, and any speculative copies that
-    /// the device was asked for. A block that its volunteer has sent before earns nothing.
+    /// the device was asked for. A block that its volunteer has been paid for earns nothing.
     pub earned: u64,
+    /// The blocks that count for nothing, such as checks that came late. They can still be paid for later.
+    pub unpaid: RangeSet,
+    /// The failed tasks that would have been accepted, and are to be tried again instead.
+    pub retried: RangeSet,
 }
 
 /// Judges a batch of offers in order. It remembers the earlier ones, which no ledger has yet.
@@ -46,7 +52,7 @@ impl BatchJudge {
     pub fn judge(
         &mut self,
         ledger: &Ledger,
-        Offer { job_id, range, device, .. }: Offer,
+        Offer { job_id, range, device, retriable, .. }: Offer,
         voter: Voter,
         held: Option<&HeldLease>,
     ) -> Judgement {
@@ -55,20 +61,25 @@ impl BatchJudge {
         }
         let offered = RangeSet::from(range);
         let earlier = self.offered.entry(job_id).or_default();
-        let accepted = offered.difference(ledger.accepted()).difference(earlier);
-        earlier.insert(range);
+        let first = offered.difference(ledger.accepted()).difference(earlier);
+        let retried = first.intersection(&retriable);
+        let accepted = first.difference(&retried);
+        earlier.extend(accepted.iter());
         let earlier_own = self.offered_by.entry((job_id, voter)).or_default();
-        let copies = offered.difference(&accepted).difference(earlier_own);
+        let copies = offered.difference(&first).difference(earlier_own);
         earlier_own.insert(range);
         // A voter is paid for each block once.
         let paid = |blocks: &RangeSet| ledger.new_from(voter, blocks).len();
         // Anybody can send blocks again under an old lease, so a copy counts only under a live one.
         let Some(held) = held.filter(|_| !copies.is_empty()) else {
-            return Judgement { earned: paid(&accepted), accepted, checks: RangeSet::default() };
+            let unpaid = offered.difference(&accepted);
+            let earned = paid(&accepted);
+            return Judgement { earned, accepted, checks: RangeSet::default(), unpaid, retried };
         };
         let checks = ledger.awaiting(voter, &copies.intersection(&held.checks));
         let asked: RangeSet = held.open.within(range).chain(held.copied_block.map(block)).collect();
         let wanted = copies.intersection(&asked).iter().chain(checks.iter()).collect();
-        Judgement { earned: paid(&accepted) + paid(&wanted), accepted, checks }
+        let unpaid = offered.difference(&accepted).difference(&wanted);
+        Judgement { earned: paid(&accepted) + paid(&wanted), accepted, checks, unpaid, retried }
     }
 }

@@ -254,7 +254,8 @@ impl Ledger {
             self.cast(part, Vote { is_accepted: false, ..vote }, None);
         }
         if standing.volunteer.is_some() || self.is_quorum() {
-            self.sent.entry(voter).or_default().insert(range);
+            let paid = RangeSet::from(range).difference(&delivery.unpaid);
+            self.sent.entry(voter).or_default().extend(paid.iter());
         }
         if verify == Verify::Spot && !accepted.is_empty() {
             if !needs_runs {
@@ -306,7 +307,7 @@ impl Ledger {
         self.new_needs.push((range, Need::Nothing));
     }
 
-    /// Those of `blocks` that a voter has not sent before.
+    /// Those of `blocks` that a voter has not been paid for.
     pub fn new_from(&self, voter: Voter, blocks: &RangeSet) -> RangeSet {
         self.sent.get(&voter).map_or_else(|| blocks.clone(), |sent| blocks.difference(sent))
     }

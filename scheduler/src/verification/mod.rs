@@ -104,6 +104,8 @@ pub struct Delivery {
     pub checks: RangeSet,
     /// A [`Verdict::Revoked`] covers it, so it confirms no other result.
     pub is_void: bool,
+    /// Its [`Judgement::unpaid`]. That is not stored, so it is empty after a restart.
+    pub unpaid: RangeSet,
 }
 
 /// Two results for the same blocks.

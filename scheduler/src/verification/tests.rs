@@ -42,6 +42,7 @@ impl Quorum {
             accepted: all_if(host == 1),
             checks: all_if(host != 1),
             is_void: false,
+            unpaid: Default::default(),
         };
         self.verifier.record(&mut self.ledger, &[delivery], Duration::ZERO);
     }
@@ -129,7 +130,13 @@ fn of_two_offers_in_a_batch_only_the_first_is_accepted_and_paid() {
     let mut judge = BatchJudge::default();
     let judged = [1, 2].map(|host| {
         let device: DeviceId = Device::of_host(host).id;
-        let offer = Offer { job_id: JOB, range: ALL, device, lease: LeaseId(host) };
+        let offer = Offer {
+            job_id: JOB,
+            range: ALL,
+            device,
+            lease: LeaseId(host),
+            retriable: Default::default(),
+        };
         let Judgement { accepted, earned, .. } = judge.judge(&job.ledger, offer, voter(host), None);
         (accepted.len(), earned)
     });

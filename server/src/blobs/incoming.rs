@@ -10,7 +10,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use idlegrid_api::FileStatus;
-use idlegrid_common::{AccountId, Digest, HashingWriter};
+use idlegrid_common::{AccountId, Digest, HashingWriter, HostId};
 use idlegrid_files::Content;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -82,23 +82,34 @@ impl Hashers {
     }
 }
 
+/// Who sends a file.
+#[derive(Clone, Copy)]
+pub enum Sender {
+    Account(AccountId),
+    Host(HostId),
+}
+
 impl Blobs {
-    /// The path of a partial upload. Each account has its own, so that none can finish or corrupt another's.
-    fn partial(&self, sender: AccountId, digest: Digest) -> PathBuf {
-        let name = if sender == ROOT { digest.to_string() } else { format!("{digest}-{sender}") };
+    /// The path of a partial upload. Each sender has its own, so that none can finish or corrupt another's.
+    fn partial(&self, sender: Sender, digest: Digest) -> PathBuf {
+        let name = match sender {
+            Sender::Account(ROOT) => digest.to_string(),
+            Sender::Account(account) => format!("{digest}-{account}"),
+            Sender::Host(host) => format!("{digest}-host-{host}"),
+        };
         self.folder.join(super::PARTIAL).join(name)
     }
 
-    /// How many bytes have arrived of an account's partial upload.
-    pub async fn received(&self, sender: AccountId, digest: Digest) -> Result<u64> {
+    /// How many bytes have arrived of a sender's partial upload.
+    pub async fn received(&self, sender: Sender, digest: Digest) -> Result<u64> {
         match tokio::fs::metadata(self.partial(sender, digest)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
             metadata => Ok(metadata?.len()),
         }
     }
 
-    /// Deletes an account's partial upload, if there is one.
-    pub fn drop_partial(&self, sender: AccountId, digest: Digest) {
+    /// Deletes a sender's partial upload, if there is one.
+    pub fn drop_partial(&self, sender: Sender, digest: Digest) {
         fs::remove_file(self.partial(sender, digest)).ok();
     }
 
@@ -118,7 +129,7 @@ impl Blobs {
     /// submitted.
     pub async fn receive(
         &self,
-        sender: AccountId,
+        sender: Sender,
         digest: Digest,
         (offset, size): (u64, u64),
         body: impl Stream<Item = Result<Bytes, ApiError>>,

@@ -25,7 +25,7 @@ use url::Url;
 use self::bucket::Bucket;
 pub use self::gc::BlobGuard;
 use self::gc::Guards;
-pub use self::incoming::write_stream;
+pub use self::incoming::{Sender, write_stream};
 pub use self::reading::lost;
 
 /// How much of a download is in memory at a time, for a trusted caller. Large pieces are faster.

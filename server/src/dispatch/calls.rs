@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use idlegrid_common::protocol::{
-    DeviceInfo, Grant, LONG_POLL, Lease, MAX_FAILURE_BYTES, Receipt, Report, SyncReply,
-    SyncRequest, VERSION, checks, indented, plain_lines, plain_text,
+    DeviceInfo, Grant, LONG_POLL, Lease, MAX_FAILURE_BYTES, MAX_LIVE_LOG_BYTES, Receipt, Report,
+    RunningTask, SyncReply, SyncRequest, VERSION, checks, indented, plain_lines, plain_text,
 };
-use idlegrid_common::{DeviceId, JobId};
+use idlegrid_common::{BlockRange, DeviceId, JobId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
@@ -35,10 +35,15 @@ impl Dispatcher {
         }
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
 
-        let DispatchState { jobs, telemetry, .. } = &mut *self.lock();
+        let state = &mut *self.lock();
+        if request.device.index.is_slot() {
+            let device = DeviceId { host: host.id, index: request.device.index };
+            state.set_running(device, running_task(request));
+        }
+        let DispatchState { jobs, telemetry, .. } = state;
         for claim in &request.claims {
             if let Some(job) = jobs.get_mut(&claim.lease.job_id) {
-                job.workers.entry(host.id).or_default();
+                job.on_lease(host.id, &claim.lease);
             }
         }
         telemetry.on_call(jobs, host, request, self.timing.heartbeat);
@@ -46,13 +51,14 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Returns a report's job if the report is fit to be stored, and otherwise the receipt that refuses it.
+    /// If a report is fit to be stored, returns its job and whether that has tasks. Otherwise returns the receipt
+    /// that refuses it.
     pub fn admit(
         &self,
         host: &Host,
         request: &SyncRequest,
         report: &Report,
-    ) -> Result<JobId, Receipt> {
+    ) -> Result<(JobId, bool), Receipt> {
         let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
         let job_id = claim.lease.job_id;
         let state = self.lock();
@@ -62,7 +68,7 @@ impl Dispatcher {
             && checks::has_expected_size(report, &job.work)
             && (host.is_trusted()
                 || surplus <= SURPLUS_JOBS * job.work.order.blocks + SURPLUS_BLOCKS);
-        if is_fit { Ok(job_id) } else { Err(Receipt::Refused) }
+        if is_fit { Ok((job_id, job.tasks.is_some())) } else { Err(Receipt::Refused) }
     }
 
     /// The device, with its driver, on which the caller computes a job.
@@ -128,7 +134,7 @@ impl Dispatcher {
         lease: Lease,
     ) -> Option<Grant> {
         let job = state.jobs.get_mut(&lease.job_id)?;
-        job.workers.entry(id.host).or_default();
+        job.on_lease(id.host, &lease);
         let migrations = state.scheduler.progress(lease.job_id).map_or(0, |it| it.migrations);
         state.telemetry.on_grant(&mut job.telemetry, id, device, &lease, migrations);
         Some(Grant {
@@ -137,6 +143,7 @@ impl Dispatcher {
             label: job.stored.spec.label(),
             items: job.spawned_items.as_ref().map(|all| all.of_lease(&lease)).unwrap_or_default(),
             lease,
+            tasks: Vec::new(),
         })
     }
 
@@ -149,7 +156,9 @@ impl Dispatcher {
             let cause = plain_lines(&failure.message, MAX_FAILURE_BYTES);
             let mut state = self.lock();
             let DeviceInfo { name, driver, .. } = device_for(&state, job_id, request);
-            let message = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
+            let device =
+                if id.index.is_slot() { driver.clone() } else { format!("{name} ({driver})") };
+            let message = format!("{device} on {} (host {}): {cause}", host.name, host.id);
             tracing::warn!("job {job_id}: {}", indented(&message));
             let Some(job) = state.jobs.get_mut(&job_id) else { continue };
             job.failures.record(id, message, failure.range.is_some() || failure.in_build);
@@ -190,6 +199,15 @@ impl Dispatcher {
         let answer = self.spawner.stop().run_until_cancelled(answer).await.and_then(Result::ok);
         answer.ok_or(ApiError::Unavailable("the server is stopping"))
     }
+}
+
+/// Takes the task that a call says is running, with its job, if the call has a lease for it.
+fn running_task(request: &mut SyncRequest) -> Option<(JobId, RunningTask)> {
+    let mut task = request.task.take().filter(|_| !request.leaving)?;
+    let lease = &request.claim(task.lease)?.lease;
+    task.log.truncate(task.log.floor_char_boundary(3 * MAX_LIVE_LOG_BYTES));
+    let position = BlockRange::new(task.position, task.position.checked_add(1)?);
+    lease.ranges.covers(position).then_some((lease.job_id, task))
 }
 
 fn device_for<'a>(

@@ -137,6 +137,7 @@ mod tests {
                 accepted: range.into(),
                 checks: RangeSet::default(),
                 is_void: false,
+                unpaid: Default::default(),
             });
         }
         tracker.on_end(1);

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::Rest;
-use idlegrid_common::{Digest, HostId};
+use idlegrid_common::{AccountId, DeviceId, Digest, HostId, JobId, Work};
 use idlegrid_scheduler::{Caps, Event, Standing};
 use tokio::time::Instant;
 
-use super::Dispatcher;
+use super::{Dispatcher, OpenJob};
 use crate::api_error::ApiError;
 use crate::store::Host;
+
+const NOT_YET_CLAIMED: &str = "the server has restarted, and has yet to hear of this host's leases";
 
 impl Dispatcher {
     /// Tells the scheduler a host's stored standing, unless it knows the host, and the host's site. Otherwise it
@@ -49,6 +51,11 @@ impl Dispatcher {
         let state = &mut *self.lock();
         self.handle(state, Event::Dismissed(host));
         state.telemetry.on_dismissal(&mut state.jobs, host);
+        let slots: Vec<_> =
+            state.running_tasks.range(DeviceId::all_of(host)).map(|(&slot, _)| slot).collect();
+        for slot in slots {
+            state.set_running(slot, None);
+        }
     }
 
     /// Answers the waiting calls of all disabled hosts, so that one that has been enabled calls again.
@@ -81,13 +88,47 @@ impl Dispatcher {
         }
         Err(match state.telemetry.fleet.host(host.id).and_then(|record| record.wrong_version()) {
             Some(version) => ApiError::WrongVersion(version),
-            None if Instant::now() < self.claims_due_at => ApiError::Unavailable(
-                "the server has restarted, and has yet to hear of this host's leases",
-            ),
+            None if Instant::now() < self.claims_due_at => ApiError::Unavailable(NOT_YET_CLAIMED),
             None => ApiError::NotFound(format!(
                 "no open job that this host works on has the input {digest}"
             )),
         })
+    }
+
+    /// Refuses unless the host has been leased this task of an open job. Returns the job's account and work.
+    pub fn allow_task(
+        self: &Arc<Self>,
+        host: &Host,
+        job_id: JobId,
+        position: u64,
+    ) -> Result<(AccountId, Arc<Work>), ApiError> {
+        self.register_host(host)?;
+        let state = self.lock();
+        let is_leased = |job: &&OpenJob| {
+            position < job.stored.blocks
+                && job.tasks.as_ref().is_some_and(|it| it.was_leased(host.id, position))
+        };
+        match state.jobs.get(&job_id).filter(is_leased) {
+            Some(job) => Ok((job.stored.account, Arc::clone(&job.work))),
+            None if Instant::now() < self.claims_due_at => {
+                Err(ApiError::Unavailable(NOT_YET_CLAIMED))
+            }
+            None => Err(ApiError::NotFound(
+                "this host has not been leased such a task of an open job".into(),
+            )),
+        }
+    }
+
+    /// Counts an upload of a task's output. A volunteer's host that made any number could fill the disk.
+    pub fn count_upload(&self, host: &Host, job_id: JobId) -> Result<(), ApiError> {
+        let mut state = self.lock();
+        let tracker = state.jobs.get_mut(&job_id).and_then(|job| job.tasks.as_mut());
+        match host.is_trusted() || tracker.is_some_and(|tracker| tracker.count_upload(host.id)) {
+            true => Ok(()),
+            false => Err(ApiError::Forbidden(
+                "this host has uploaded too many outputs for its tasks".into(),
+            )),
+        }
     }
 
     pub(super) fn set_caps(self: &Arc<Self>, caps: Caps) {

@@ -16,14 +16,16 @@ mod power_caps;
 mod results;
 mod signer;
 mod spawned_items;
+mod task_tracker;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use idlegrid_common::protocol::RunningTask;
 use idlegrid_common::{DeviceId, Digest, JobId};
 use idlegrid_scheduler::{
     Answer, Comparison, Effect, Event, PlanningRequest, Scheduler, Ticket, Timing, Verdict,
@@ -40,6 +42,7 @@ pub use self::open_jobs::{JobProgress, OpenJob};
 pub use self::power_caps::PowerCaps;
 use self::signer::Signer;
 pub use self::spawned_items::{SpawnedItems, for_each_spawn_batch};
+pub use self::task_tracker::StoredTasks;
 use crate::background::Spawner;
 use crate::metrics::Metrics;
 use crate::store::TelemetryBatch;
@@ -80,6 +83,24 @@ pub struct DispatchState {
     copies: Copies,
     /// The verdicts for the next commit.
     verdicts: Vec<Verdict>,
+    /// The job of the task that each slot is running.
+    running_tasks: BTreeMap<DeviceId, JobId>,
+}
+
+impl DispatchState {
+    /// Records the task that a device is running, with its job, in place of any earlier one.
+    fn set_running(&mut self, device: DeviceId, task: Option<(JobId, RunningTask)>) {
+        let before = match &task {
+            Some((job_id, _)) => self.running_tasks.insert(device, *job_id),
+            None => self.running_tasks.remove(&device),
+        };
+        let changes = before.map(|job_id| (job_id, None)).into_iter();
+        for (job_id, task) in changes.chain(task.map(|(job_id, task)| (job_id, Some(task)))) {
+            if let Some(tracker) = self.jobs.get_mut(&job_id).and_then(|job| job.tasks.as_mut()) {
+                tracker.set_running(device, task);
+            }
+        }
+    }
 }
 
 /// Work on a job that the dispatcher has decided on, and that needs I/O.
@@ -90,6 +111,8 @@ pub enum FollowUp {
     Fail(JobId, String),
     /// A device has failed on the job, perhaps because the server has lost an input.
     CheckInputs(JobId),
+    /// A job's tasks have stored more, perhaps more than its owner's quota allows.
+    CheckQuota(JobId),
     /// A stepped job no longer needs its attempts below this position.
     DropCheckpoints(JobId, u64),
     /// An animation has opened, and its frames are to be made as they end.
@@ -126,6 +149,7 @@ impl Dispatcher {
             tickets_issued: 0,
             copies: Copies::default(),
             verdicts: Vec::new(),
+            running_tasks: BTreeMap::new(),
         };
         let (follow_up_sender, follow_ups) = mpsc::unbounded_channel();
         let (pair_sender, pair_comparisons) = mpsc::unbounded_channel();
@@ -258,6 +282,7 @@ impl Dispatcher {
             Effect::Decided(verdict) => self.queue_verdict(state, verdict),
             Effect::Expired(device) => {
                 state.telemetry.on_expiry(&mut state.jobs, device);
+                state.set_running(device, None);
                 self.metrics.devices_expired.inc();
                 let DeviceId { host, index } = device;
                 tracing::warn!("host {host}, device {index} fell silent; its leases have expired");

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_api::JobState;
-use idlegrid_api::spec::{Hosts, JobSpec, Verify};
+use idlegrid_api::spec::{Hosts, JobKind, JobSpec, Verify};
+use idlegrid_common::protocol::Lease;
 use idlegrid_common::{HostId, JobId, Needs, Work};
 use idlegrid_jobs::Referee;
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Due, Event, JobSetup, Share};
+use idlegrid_scheduler::{
+    Arrangement, Checks, Costs, Delivery, Due, Event, JobSetup, Share, TaskEvent, TaskSetup,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::epochs::Epochs;
 use super::failures::Failures;
 use super::frames::{self, FrameTracker};
 use super::spawned_items::SpawnedItems;
+use super::task_tracker::{StoredTasks, TaskTracker};
 use super::{DispatchState, Dispatcher, FollowUp};
 use crate::store::{FinalStats, Job, now_ms};
 use crate::telemetry::{History, JobTelemetry, TrackedJob};
@@ -34,10 +38,22 @@ pub struct OpenJob {
     pub epochs: Option<Epochs>,
     /// Only for a spawning job.
     pub spawned_items: Option<SpawnedItems>,
+    /// Only for a job of tasks.
+    pub tasks: Option<TaskTracker>,
     /// The hosts that have had a lease on it, each with the number of blocks that it has sent unasked.
     pub(super) workers: HashMap<HostId, u64>,
     /// About how many of its attempts are in no attempt snapshot.
     pub(super) attempts_since_snapshot: usize,
+}
+
+impl OpenJob {
+    /// Notes that a host has been granted a lease, or has shown a genuine one.
+    pub(super) fn on_lease(&mut self, host: HostId, lease: &Lease) {
+        self.workers.entry(host).or_default();
+        if let Some(tracker) = &mut self.tasks {
+            tracker.on_lease(host, &lease.ranges);
+        }
+    }
 }
 
 impl TrackedJob for OpenJob {
@@ -56,6 +72,7 @@ pub struct JobProgress {
     pub deliveries: Vec<Delivery>,
     pub history: History,
     pub spawned_items: Option<SpawnedItems>,
+    pub tasks: StoredTasks,
 }
 
 impl Dispatcher {
@@ -65,10 +82,22 @@ impl Dispatcher {
         job: Job,
         work: Work,
         costs: Option<Costs>,
-        JobProgress { deliveries, history, spawned_items }: JobProgress,
+        JobProgress { deliveries, history, spawned_items, tasks }: JobProgress,
     ) {
         let job_id = job.id;
-        let count = work.order.blocks;
+        let mut tasks = match &job.spec.kind {
+            JobKind::Command(spec) => {
+                let accepted = deliveries.iter().flat_map(|it| it.accepted.iter()).collect();
+                Some(TaskTracker::new(spec, tasks, &accepted, job.failed_tasks))
+            }
+            _ => None,
+        };
+        let task_setup = tasks.as_mut().zip(work.command()).map(|(tracker, command)| TaskSetup {
+            open_with: job.is_open.then_some(job.blocks),
+            most_in_lease: tracker.most_in_lease(0),
+            runs_once: command.access.has_side_effects(),
+        });
+        let count = if tasks.is_some() && !job.is_open { job.blocks } else { work.order.blocks };
         let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
         let JobSpec { rule, placement, ref balancer, .. } = job.spec;
         let spawned = spawned_items.as_ref().map_or(0, SpawnedItems::blocks);
@@ -83,6 +112,7 @@ impl Dispatcher {
                 server_can_compute: Referee::can_compute(&job.spec.kind, &work),
                 key: self.signer.checking_key(),
             },
+            tasks: task_setup,
             ..JobSetup::new(costs, rule, job.spec.rule_params.clone())
         });
         let work = Arc::new(work);
@@ -100,6 +130,7 @@ impl Dispatcher {
             frames,
             epochs: work.tiling().map(|tiling| Epochs::new(tiling, &deliveries)),
             spawned_items,
+            tasks,
             workers: HashMap::new(),
             attempts_since_snapshot: deliveries.len(),
             work,
@@ -121,6 +152,7 @@ impl Dispatcher {
             Some(Event::ShareChanged(id, self.share_of(&job))),
             (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(id)),
             (job.spec.verify == Verify::None).then_some(Event::Waived(id)),
+            (!job.is_open).then_some(Event::Tasks(id, TaskEvent::Closed)),
         ];
         let mut state = self.lock();
         if let Some(open) = state.jobs.get_mut(&id) {
@@ -129,6 +161,18 @@ impl Dispatcher {
         for event in events.into_iter().flatten() {
             self.handle(&mut state, event);
         }
+    }
+
+    /// Offers `count` tasks that have been added to an open job and stored. `largest` is the size of their largest
+    /// item.
+    pub fn add_tasks(self: &Arc<Self>, id: JobId, count: u64, largest: u64) {
+        let mut state = self.lock();
+        let Some(OpenJob { stored, tasks: Some(tracker), .. }) = state.jobs.get_mut(&id) else {
+            return;
+        };
+        stored.blocks += count;
+        let added = TaskEvent::Added { count, most_in_lease: tracker.most_in_lease(largest) };
+        self.handle(&mut state, Event::Tasks(id, added));
     }
 
     /// Has a job ended without a result, as soon as that can be stored. It does not take the lock.

@@ -7,8 +7,9 @@ use idlegrid_common::{AttemptId, BlockRange, DeviceId, JobId, Likeness};
 use idlegrid_scheduler::{Comparison, Delivery, Event, Judgement, Offer, Verdict};
 
 use super::spawned_items::SpawnBatch;
-use super::{DispatchState, Dispatcher};
-use crate::store::{ATTEMPTS_PER_SNAPSHOT, NewAttempt};
+use super::task_tracker::Consequences;
+use super::{DispatchState, Dispatcher, FollowUp, OpenJob};
+use crate::store::{ATTEMPTS_PER_SNAPSHOT, NewAttempt, StoredResult};
 
 impl Dispatcher {
     /// Waits until there may be verdicts to commit. Only the committer may call this.
@@ -23,7 +24,8 @@ impl Dispatcher {
         attempts: impl Iterator<Item = &'a NewAttempt>,
     ) -> (Vec<Verdict>, Vec<Judgement>) {
         let mut state = self.lock();
-        (std::mem::take(&mut state.verdicts), state.scheduler.judge(attempts.map(offer)))
+        let judgements = state.scheduler.judge(attempts.map(|attempt| offer(&state, attempt)));
+        (std::mem::take(&mut state.verdicts), judgements)
     }
 
     /// Tells the scheduler of an attempt that has been committed, and returns the device's receipt. `id` is `None`
@@ -35,13 +37,14 @@ impl Dispatcher {
         id: Option<AttemptId>,
     ) -> Receipt {
         let &NewAttempt { job_id, host, range, ref result, .. } = attempt;
-        let Judgement { accepted, checks, earned } = id.map(|_| judged.clone()).unwrap_or_default();
+        let Judgement { accepted, checks, earned, unpaid, retried } =
+            id.map(|_| judged.clone()).unwrap_or_default();
         let receipt = if accepted.is_empty() { Receipt::Duplicate } else { Receipt::Accepted };
         let state = &mut *self.lock();
         state.storage_failure = None;
         if let Some(job) = state.jobs.get_mut(&job_id) {
             job.attempts_since_snapshot += 1;
-            *job.workers.entry(host).or_default() += range.len() - earned;
+            *job.workers.entry(host).or_default() += range.len() - earned - retried.len();
             if earned > 0 {
                 job.failures.on_progress();
             }
@@ -58,13 +61,18 @@ impl Dispatcher {
         let Some(id) = id else { return receipt };
         self.metrics.blocks_accepted.inc_by(accepted.len());
         self.metrics.blocks_repeated.inc_by(range.len() - accepted.len());
-        let device = offer(attempt).device;
+        let device = DeviceId { host, index: attempt.device.index };
         self.add_spawned(
             state,
             job_id,
             &SpawnBatch { id, device, range, accepted: &accepted, result },
         );
-        self.deliver(state, job_id, Delivery { id, host, range, accepted, checks, is_void: false });
+        self.track_tasks(state, attempt, judged);
+        self.deliver(
+            state,
+            job_id,
+            Delivery { id, host, range, accepted, checks, is_void: false, unpaid },
+        );
         receipt
     }
 
@@ -151,6 +159,40 @@ impl Dispatcher {
         self.handle(state, Event::Stored(job_id, delivery));
     }
 
+    /// If an attempt is of tasks, acts on their failures.
+    fn track_tasks(
+        self: &Arc<Self>,
+        state: &mut DispatchState,
+        attempt: &NewAttempt,
+        judged: &Judgement,
+    ) {
+        let NewAttempt {
+            job_id,
+            host,
+            failed_tasks: Some(failed),
+            result: StoredResult::Inline(result),
+            ..
+        } = attempt
+        else {
+            return;
+        };
+        let Some(OpenJob { stored, tasks: Some(tracker), .. }) = state.jobs.get_mut(job_id) else {
+            return;
+        };
+        let Consequences { events, stop, is_quota_check_due } =
+            tracker.on_stored(*host, failed, judged, result.len() as u64);
+        // A job with no other tasks is about to end anyway.
+        if let Some(cause) = stop.filter(|_| stored.is_open || tracker.failed < stored.blocks) {
+            self.fail(*job_id, cause);
+        }
+        if is_quota_check_due {
+            self.follow_up(FollowUp::CheckQuota(*job_id));
+        }
+        for event in events {
+            self.handle(state, Event::Tasks(*job_id, event));
+        }
+    }
+
     /// If the job is a spawning one, adds the items that an attempt spawned, and tells the scheduler of them.
     fn add_spawned(self: &Arc<Self>, state: &mut DispatchState, job_id: JobId, batch: &SpawnBatch) {
         let items = state.jobs.get_mut(&job_id).and_then(|job| job.spawned_items.as_mut());
@@ -166,7 +208,16 @@ impl Dispatcher {
     }
 }
 
-fn offer(attempt: &NewAttempt) -> Offer {
+fn offer(state: &DispatchState, attempt: &NewAttempt) -> Offer {
+    let retriable = attempt.failed_tasks.as_ref().and_then(|failed| {
+        Some(state.jobs.get(&attempt.job_id)?.tasks.as_ref()?.retriable(failed))
+    });
     let device = DeviceId { host: attempt.host, index: attempt.device.index };
-    Offer { job_id: attempt.job_id, range: attempt.range, device, lease: attempt.lease }
+    Offer {
+        job_id: attempt.job_id,
+        range: attempt.range,
+        device,
+        lease: attempt.lease,
+        retriable: retriable.unwrap_or_default(),
+    }
 }

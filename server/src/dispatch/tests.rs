@@ -20,7 +20,7 @@ async fn a_report_is_admitted_only_with_the_hosts_own_signature_the_right_size_a
         fixture.dispatcher.admit(host, &request, &request.reports[0])
     };
     let other = fixture.host("other").await;
-    assert_eq!(admit(&host, 0), Ok(job));
+    assert_eq!(admit(&host, 0), Ok((job, false)));
     assert_eq!(admit(&host, 1), Err(Receipt::Refused));
     assert_eq!(admit(&other, 0), Err(Receipt::Refused));
     fixture.dispatcher.close(job);
@@ -53,8 +53,13 @@ async fn a_devices_failure_shows_in_the_job_and_has_the_inputs_checked() {
     let (mut request, _) = reporting(&grant, 1);
     request.reports.clear();
     let message = "out of memory".into();
-    request.failures =
-        vec![Failure { lease: grant.lease.id, message, range: None, in_build: false }];
+    request.failures = vec![Failure {
+        lease: grant.lease.id,
+        message,
+        range: None,
+        in_build: false,
+        cannot_run: false,
+    }];
     fixture.dispatcher.answer(&host, request, Vec::new()).await.unwrap();
     let trouble = fixture.dispatcher.state().jobs[&job].failures.summary().unwrap();
     assert!(trouble.latest.ends_with("on pc (host 1): out of memory"), "{}", trouble.latest);

@@ -13,6 +13,7 @@ mod jobs;
 mod observe;
 mod openapi;
 mod pages;
+mod tasks;
 mod wire;
 
 use std::path::PathBuf;
@@ -111,6 +112,16 @@ pub async fn app(
         .routes(routes!(results::list_frames))
         .routes(routes!(jobs::list_attempts))
         .routes(routes!(jobs::list_contributions))
+        .routes(
+            routes!(tasks::results::list_tasks, tasks::changes::add_tasks)
+                .layer(DefaultBodyLimit::disable()),
+        )
+        .routes(routes!(tasks::results::get_task))
+        .routes(routes!(tasks::results::get_output))
+        .routes(routes!(tasks::results::follow_results))
+        .routes(routes!(tasks::changes::close_job))
+        .routes(routes!(tasks::changes::retry_job))
+        .routes(routes!(files::find_stored_files))
         .routes(routes!(files::list_files))
         .routes(routes!(files::get_file, files::put_file, files::delete_file))
         .routes(routes!(accounts::sign_in))
@@ -152,6 +163,10 @@ pub async fn app(
         .routes(routes!(agents::sync_device))
         .routes(routes!(agents::note_rest))
         .routes(routes!(agents::get_input))
+        .routes(routes!(tasks::agents::is_task_wanted))
+        .routes(routes!(tasks::agents::start_task))
+        .routes(routes!(tasks::agents::get_task_input))
+        .routes(routes!(tasks::agents::get_task_upload, tasks::agents::put_task_upload))
         .split_for_parts();
     let description = openapi::finish(description).into();
 

@@ -14,6 +14,7 @@ use super::wire::problem::MEDIA_TYPE;
     info(title = "idlegrid", description = "Submit jobs to a desktop grid and fetch their results."),
     tags(
         (name = "jobs", description = "Submit jobs, follow them and fetch their results."),
+        (name = "tasks", description = "The runs of a job's program: add items, follow results, and run failed ones again."),
         (name = "files", description = "Send large files ahead of a job, so that they can be resumed and travel only once."),
         (name = "hosts", description = "The PCs that have joined."),
         (name = "lending", description = "What a volunteer needs and sees."),

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use idlegrid_common::JobId;
+use idlegrid_common::words::{count, runs, whole};
+use idlegrid_common::{BlockRange, JobId, RangeSet};
+use idlegrid_scheduler::Findings;
 use tokio::sync::mpsc;
 
 use super::frames::FrameMaker;
@@ -11,6 +13,7 @@ use super::{Assembler, GarbageCollector, Lifecycle};
 use crate::background::{Spawner, retry};
 use crate::blobs::Blobs;
 use crate::dispatch::{Dispatcher, FollowUp, LOST_INPUT, OutputPart};
+use crate::quotas::Quota;
 use crate::store::{Ending, Store};
 
 pub struct FollowUps {
@@ -41,6 +44,7 @@ impl FollowUps {
             FollowUp::CheckInputs(id) => {
                 retry("check a job's inputs", || self.check_inputs(id)).await
             }
+            FollowUp::CheckQuota(id) => retry("check a quota", || self.check_quota(id)).await,
             FollowUp::DropCheckpoints(id, first_needed) => {
                 self.collector.drop_checkpoints(id, first_needed).await
             }
@@ -68,6 +72,11 @@ impl FollowUps {
             }
             (job.stored.spec.clone(), Arc::clone(&job.work), findings)
         };
+        if work.command().is_some() {
+            let ending =
+                retry("read a job's failures", || self.ending_of_tasks(id, &findings)).await;
+            return self.lifecycle.end_with_retries(id, &ending).await;
+        }
         // The outputs' guards must live until the job's end refers to their blobs.
         let outputs = self.assembler.make_outputs(id, &spec, &work, &OutputPart::WHOLE).await;
         let ending = match &outputs {
@@ -78,6 +87,45 @@ impl FollowUps {
             Err(cause) => Ending::Failed(cause.clone()),
         };
         self.lifecycle.end_with_retries(id, &ending).await;
+    }
+
+    /// How a job ends whose tasks all have their results. It also warns of any that differed when they were checked.
+    async fn ending_of_tasks(&self, id: JobId, findings: &Findings) -> Result<Ending> {
+        let Some(mut job) = self.store.job(id).await? else { return Ok(Ending::Cancelled) };
+        let numbers = |tasks: RangeSet| {
+            tasks.iter().map(|it| BlockRange::new(it.start + 1, it.end + 1)).collect()
+        };
+        let mismatches = self.store.mismatches(id).await?;
+        let warning = format!(
+            "{} gave another result on a second PC: {}. The program's output may differ from run to run, or a host \
+             may be wrong",
+            count(mismatches.len(), "task"),
+            runs(&numbers(mismatches.clone()))
+        );
+        if !mismatches.is_empty() && !job.warnings.contains(&warning) {
+            job.warnings.push(warning);
+            self.store.set_warnings(id, &job.warnings).await?;
+        }
+        Ok(match job.failed_tasks {
+            0 => Ending::Done(Vec::new(), findings.clone()),
+            failed => Ending::Failed(format!(
+                "{} of its {} failed",
+                whole(failed),
+                count(job.blocks, "task")
+            )),
+        })
+    }
+
+    /// Fails a job if its account has no storage left.
+    async fn check_quota(&self, id: JobId) -> Result<()> {
+        let account = self.dispatcher.state().jobs.get(&id).map(|job| job.stored.account);
+        let Some(account) = account else { return Ok(()) };
+        let Some(owner) = self.store.person(account).await? else { return Ok(()) };
+        let quota = Quota::of(&self.store, &owner).await?;
+        if quota.storage_left() == 0 {
+            self.lifecycle.end(id, &Ending::Failed(quota.storage_exceeded().to_string())).await?;
+        }
+        Ok(())
     }
 
     /// Fails a job if the server has lost one of its inputs. Otherwise another device may succeed where one failed.

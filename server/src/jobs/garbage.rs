@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::{Partials, Previews};
 use crate::background::{retry, run_to_completion};
-use crate::blobs::Blobs;
+use crate::blobs::{Blobs, Sender};
 use crate::dispatch::Dispatcher;
 use crate::identity::Identity;
 use crate::settings::SettingsCache;
@@ -76,7 +76,7 @@ impl GarbageCollector {
             let _orphans = this.orphan_lock.lock().await;
             let is_released = this.store.release_file(account, digest).await?;
             if is_released {
-                this.blobs.drop_partial(account, digest);
+                this.blobs.drop_partial(Sender::Account(account), digest);
                 this.wake.notify_one();
             }
             Ok(is_released)

@@ -2,26 +2,28 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use idlegrid_api::JobStatus;
-use idlegrid_api::spec::JobSpec;
-use idlegrid_common::{Digest, JobId, Work};
+use idlegrid_api::spec::{Hosts, JobKind, JobSpec, KindSpec, SpecError};
+use idlegrid_api::{JobStatus, RetryChanges};
+use idlegrid_common::words::count;
+use idlegrid_common::{Digest, JobId, MAX_BLOCKS, Needs, Program, Work};
 use idlegrid_files::Upload;
 use idlegrid_jobs::Prepared;
 use idlegrid_scheduler::Costs;
 use tokio::sync::Notify;
 
-use super::{Importer, Lifecycle, Statuses};
+use super::{Importer, Lifecycle, Statuses, no_such_job};
 use crate::api_error::ApiError;
 use crate::background::{Spawner, retry, run_to_completion};
 use crate::blobs::{BlobGuard, Blobs};
-use crate::dispatch::{Dispatcher, JobProgress, SpawnedItems, for_each_spawn_batch};
+use crate::dispatch::{Dispatcher, JobProgress, SpawnedItems, StoredTasks, for_each_spawn_batch};
 use crate::quotas::Quota;
 use crate::settings::SettingsCache;
-use crate::store::{IdempotencyKey, Job, NewJob, Person, Price, Store, now_ms};
+use crate::store::{IdempotencyKey, Job, NewItems, NewJob, NewTasks, Person, Price, Store, now_ms};
 use crate::telemetry::History;
 
 /// A job as its owner sent it.
@@ -32,6 +34,32 @@ pub struct Submission {
     pub guards: Vec<BlobGuard>,
     /// Its `Idempotency-Key`.
     pub key: Option<String>,
+}
+
+/// How a job's tasks are given to a new job.
+pub struct Copy {
+    pub changes: RetryChanges,
+    /// Whether the tasks that are done keep their results.
+    pub with_results: bool,
+    /// The call's `Idempotency-Key`.
+    pub key: Option<String>,
+}
+
+/// A job's spec and work, with changes to its tasks' limits. A deadline is dropped, as it may have passed.
+fn changed(
+    spec: &JobSpec,
+    mut work: Work,
+    changes: RetryChanges,
+) -> Result<(JobSpec, Work), SpecError> {
+    let mut spec = JobSpec { deadline: None, ..spec.clone() };
+    if let JobKind::Command(own) = &mut spec.kind {
+        own.change(changes);
+        own.check()?;
+        let (command, memory) = idlegrid_jobs::command::command(own)?;
+        work.program = Program::Command(Box::new(command));
+        work.needs = Needs { cores: own.cores, memory, ..work.needs };
+    }
+    Ok((spec, work))
 }
 
 pub enum Submitted {
@@ -79,11 +107,16 @@ impl Intake {
             return Err(ApiError::BadJob(format!("spec: {error}")));
         }
         let name = spec.name.take();
-        spec.hosts.get_or_insert(self.settings.get().hosts);
+        // The grid's default never opens a program to volunteers, whose results for it cannot be checked.
+        spec.hosts.get_or_insert(if spec.kind.has_tasks() {
+            Hosts::Trusted
+        } else {
+            self.settings.get().hosts
+        });
         let (prepared, _memory) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
         let operations = idlegrid_jobs::operations(&prepared);
         let price = Price::of_block(operations, prepared.work.order.blocks);
-        let Prepared { spec, work, files, costs, warnings, arrays } = prepared;
+        let Prepared { spec, work, files, costs, warnings, arrays, tasks } = prepared;
         // A sliced input may be the uploaded file itself, and must be moved only once.
         let mut uploads = Vec::new();
         let mut distinct = HashMap::new();
@@ -95,7 +128,8 @@ impl Intake {
         distinct.extend(work.files().zip(files));
         let sizes: Vec<_> = distinct.iter().map(|(&digest, file)| (digest, file.length)).collect();
 
-        let result_bytes = work.stored_bytes();
+        let result_bytes =
+            work.stored_bytes() + tasks.as_ref().map_or(0, |tasks| tasks.items.bytes());
         Quota::of(&self.store, person).await?.check_job_and_files(&sizes, result_bytes).await?;
         guards
             .extend(try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?);
@@ -108,7 +142,9 @@ impl Intake {
         }
 
         let spawned_items = SpawnedItems::from_roots(&self.blobs, &spec, &work).await?;
-        let progress = JobProgress { spawned_items, ..JobProgress::default() };
+        let largest_item = tasks.as_ref().map_or(0, |tasks| tasks.items.largest());
+        let stored_tasks = StoredTasks { largest_item, ..StoredTasks::default() };
+        let progress = JobProgress { spawned_items, tasks: stored_tasks, ..JobProgress::default() };
 
         let this = Arc::clone(self);
         let person = person.clone();
@@ -135,6 +171,7 @@ impl Intake {
                 account: person.id,
                 files: &sizes,
                 price,
+                tasks: tasks.as_ref().map(NewTasks::Prepared),
             };
             let added = this.store.add_job(job).await;
             let job =
@@ -145,6 +182,114 @@ impl Intake {
         };
         // If the job is not added, the blobs that were kept for it are garbage.
         run_to_completion(async { Ok(add.await) }).await?.inspect_err(|_| self.garbage.notify_one())
+    }
+
+    /// Adds the items of a submission to an open job, which must have `after` tasks if that is given.
+    pub async fn add_items(
+        self: &Arc<Self>,
+        id: JobId,
+        after: Option<u64>,
+        Submission { spec, upload, mut guards, .. }: Submission,
+    ) -> Result<JobStatus, ApiError> {
+        let (prepared, _memory) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
+        let columns = prepared.work.command().map(|command| command.columns.clone());
+        let items = prepared.tasks.map(|tasks| tasks.items).unwrap_or_default();
+        let files = upload.files().map(|(_, file)| Ok((file.digest()?, file.clone())));
+        let files: HashMap<_, _> = files.collect::<Result<_>>()?;
+        let sizes: Vec<_> = files.iter().map(|(&digest, file)| (digest, file.length)).collect();
+        guards.extend(try_join_all(files.into_values().map(|file| self.blobs.keep(file))).await?);
+
+        let this = Arc::clone(self);
+        let add = async move {
+            let _changing = this.lifecycle.lock_changes().await;
+            let _guards = guards;
+            let job = this.store.job(id).await?.ok_or_else(|| no_such_job(id))?;
+            let work = this.dispatcher.state().jobs.get(&id).map(|job| Arc::clone(&job.work));
+            let closed = || ApiError::Conflict(format!("job {id} is not open, or has ended"));
+            let work = work.filter(|_| job.is_open).ok_or_else(closed)?;
+            this.lifecycle.offer_stored_items(&job).await?;
+            if after.is_some_and(|after| after != job.blocks) {
+                return Err(ApiError::Conflict(format!(
+                    "job {id} has {}",
+                    count(job.blocks, "task")
+                )));
+            } else if job.blocks + items.count() > MAX_BLOCKS {
+                return Err(ApiError::BadJob(format!(
+                    "a job has at most {}",
+                    count(MAX_BLOCKS, "item")
+                )));
+            } else if work.command().map(|command| &command.columns) != columns.as_ref() {
+                return Err(ApiError::BadJob("table: it has other columns than the job".into()));
+            }
+            if let Some(owner) = this.store.person(job.account).await? {
+                Quota::of(&this.store, &owner).await?.check_files(&sizes, items.bytes()).await?;
+            }
+            let new = NewItems {
+                job: id,
+                account: job.account,
+                first: job.blocks,
+                items: &items,
+                files: &sizes,
+            };
+            this.store.add_items(new).await?.then_some(()).ok_or_else(closed)?;
+            this.dispatcher.add_tasks(id, items.count(), items.largest());
+            this.statuses.get(id, Duration::ZERO).await
+        };
+        run_to_completion(async { Ok(add.await) }).await?.inspect_err(|_| self.garbage.notify_one())
+    }
+
+    /// Makes a new job with the tasks of one that has ended.
+    pub async fn copy(
+        self: &Arc<Self>,
+        person: &Person,
+        id: JobId,
+        copy: Copy,
+    ) -> Result<Submitted, ApiError> {
+        let Copy { changes, with_results, key } = copy;
+        let hash = Digest::of(format!("{id} {changes:?} {with_results}").as_bytes());
+        let request = key.map(|key| IdempotencyKey { key, hash });
+        let this = Arc::clone(self);
+        let person = person.clone();
+        let add = async move {
+            let _changing = this.lifecycle.lock_changes().await;
+            if let Some(again) = this.repeated(&person, request.as_ref()).await? {
+                return Ok(again);
+            }
+            let from = this.store.job(id).await?.ok_or_else(|| no_such_job(id))?;
+            if from.ended_ms.is_none() && (with_results || from.is_open) {
+                return Err(ApiError::Conflict(format!(
+                    "job {id} has not ended; wait for it, or cancel it"
+                )));
+            }
+            let work = this.store.work(id).await?.ok_or_else(|| no_such_job(id))?;
+            let (spec, work) = changed(&from.spec, work, changes)
+                .map_err(|it| ApiError::BadJob(it.to_string()))?;
+            Quota::of(&this.store, &person).await?.check_job_and_files(&[], 1).await?;
+            let job = NewJob {
+                spec: &spec,
+                name: from.name.as_ref(),
+                request: request.as_ref(),
+                work: &work,
+                warnings: &[],
+                arrays: &[],
+                uploads: &[],
+                cost_map: None,
+                // The files are counted against that account already.
+                account: from.account,
+                files: &[],
+                price: from.price,
+                tasks: Some(NewTasks::Copied { from: &from, with_results }),
+            };
+            let opening = async {
+                let job = this.store.add_job(job).await?;
+                this.resume(job.clone(), work.clone()).await.map(|()| job)
+            };
+            let job = opening
+                .await
+                .inspect_err(|_| this.spawner.spawn(Arc::clone(&this).resume_unopened()))?;
+            Ok(Submitted::New(this.statuses.describe(job).await))
+        };
+        run_to_completion(async { Ok(add.await) }).await?
     }
 
     /// Opens the jobs that had not ended when the server stopped. A job that cannot be opened fails, and does not
@@ -194,7 +339,17 @@ impl Intake {
         if let Some(items) = &mut spawned_items {
             for_each_spawn_batch(&self.store, id, |batch| items.add(batch)).await?;
         }
-        self.dispatcher.open(job, work, costs, JobProgress { deliveries, history, spawned_items });
+        let mut tasks = StoredTasks::default();
+        if work.command().is_some() {
+            tasks.largest_item = self.store.largest_item(id).await?;
+            tasks.retried = self.store.retried_runs(id).await?;
+        }
+        self.dispatcher.open(
+            job,
+            work,
+            costs,
+            JobProgress { deliveries, history, spawned_items, tasks },
+        );
         Ok(())
     }
 

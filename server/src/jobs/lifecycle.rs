@@ -25,6 +25,8 @@ pub enum Change {
     Resume,
     /// Take the results as they are, with no more checks.
     Accept,
+    /// Add no more tasks.
+    Close,
     /// Set the priority, the deadline or the hosts.
     Terms(JobChange),
 }
@@ -33,11 +35,16 @@ impl Change {
     fn check(&self, job: &Job) -> Result<(), ApiError> {
         let flow = job.spec.kind.flow();
         let cause = match self {
-            Self::Accept if flow != Flow::Loop => "this kind of job is never checked".to_owned(),
+            Self::Accept if !matches!(flow, Flow::Loop | Flow::Tasks) => "this kind of job is never checked".to_owned(),
             Self::Terms(JobChange { hosts: Some(Hosts::Trusted), .. })
                 if job.hosts() == Hosts::Any =>
             {
                 "hosts: volunteers may have its data already; cancel it to stop them".to_owned()
+            }
+            Self::Terms(JobChange { hosts: Some(Hosts::Any), .. })
+                if flow == Flow::Tasks && job.hosts() == Hosts::Trusted =>
+            {
+                "hosts: a program goes to volunteers only if it is submitted so, and names its `verify`".to_owned()
             }
             Self::Terms(JobChange { deadline: Some(Some(_)), .. })
                 if let Err(error) = flow.check_deadline() =>
@@ -65,6 +72,7 @@ impl Change {
             Self::Pause => job.state = JobState::Paused,
             Self::Resume => job.state = JobState::Queued,
             Self::Accept => job.spec.verify = Verify::None,
+            Self::Close => job.is_open = false,
             Self::Terms(JobChange { priority, deadline, hosts, .. }) => {
                 job.spec.hosts = hosts.filter(|&it| it == Hosts::Any).or(job.spec.hosts);
                 job.spec.priority = priority.unwrap_or(job.spec.priority);
@@ -121,6 +129,11 @@ impl Lifecycle {
             if let Err(refusal) = change.check(&job) {
                 return Ok(Err(refusal));
             }
+            if matches!(change, Change::Close) {
+                this.store.close_items(id).await?;
+                job.blocks = this.store.job(id).await?.map_or(job.blocks, |stored| stored.blocks);
+                this.offer_stored_items(&job).await?;
+            }
             change.apply(&mut job);
             this.store.change_job(&job).await?;
             this.dispatcher.update(job);
@@ -170,6 +183,21 @@ impl Lifecycle {
         }
         self.dispatcher.close(id);
         self.previews.forget(id);
+        Ok(())
+    }
+
+    /// Offers any of a stored job's tasks that the dispatcher lacks. Adding items may report an error, and still go
+    /// through.
+    pub(super) async fn offer_stored_items(&self, job: &Job) -> Result<()> {
+        let known =
+            self.dispatcher.state().jobs.get(&job.id).map_or(job.blocks, |open| open.stored.blocks);
+        if known < job.blocks {
+            self.dispatcher.add_tasks(
+                job.id,
+                job.blocks - known,
+                self.store.largest_item(job.id).await?,
+            );
+        }
         Ok(())
     }
 

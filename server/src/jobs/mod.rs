@@ -11,6 +11,7 @@
 //! | [`HaloRelay`] | passes a stepped job's halos and tiles between devices |
 //! | [`Previews`] | makes previews and heat maps |
 //! | [`GarbageCollector`] | deletes jobs, and the blobs that nothing refers to |
+//! | [`tasks`] | serves the items, files and results of jobs that run programs |
 
 mod assembler;
 mod deadline;
@@ -24,6 +25,7 @@ mod lifecycle;
 mod partials;
 mod previews;
 mod status;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -32,7 +34,7 @@ pub use self::follow_ups::FollowUps;
 pub use self::garbage::GarbageCollector;
 pub use self::halo_relay::HaloRelay;
 pub use self::importer::{Importer, memory_limit};
-pub use self::intake::{Intake, Submission, Submitted};
+pub use self::intake::{Copy, Intake, Submission, Submitted};
 pub use self::lifecycle::{Change, Lifecycle};
 pub use self::partials::Partials;
 pub use self::previews::Previews;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use idlegrid_api::spec::{Frames, Hosts};
 use idlegrid_api::{Format, JobState, JobStatus, PartialResult};
 use idlegrid_common::stencil::Tiling;
+use idlegrid_common::words::{count, whole};
 use idlegrid_common::{BlockRange, Digest, JobId, RangeSet};
 use idlegrid_files::JobError;
 use idlegrid_jobs::Gaps;
@@ -31,7 +32,7 @@ const PAGE: u32 = 1000;
 
 type Files = Vec<(Format, BlobGuard)>;
 
-/// One partial result. An animation's has no files, since its frames are stored anyway.
+/// One partial result. That of an animation, or of tasks, has no files, since its parts are stored anyway.
 pub struct Partial {
     pub description: PartialResult,
     files: Files,
@@ -74,6 +75,14 @@ impl Partials {
     async fn make_and_keep(&self, job: &JobStatus) -> Result<PartialResult, ApiError> {
         let made = match job.spec.frames() {
             Some(numbers) => self.frame_gaps(job.id, numbers).await?.map(|gaps| (Vec::new(), gaps)),
+            None if let Some(tasks) = job.tasks => {
+                let lacking = format!(
+                    "It lacks {} of {}.",
+                    whole(job.blocks - tasks.done),
+                    count(job.blocks, "task")
+                );
+                (tasks.done + tasks.failed > 0).then(|| (Vec::new(), Gaps::in_words(lacking)))
+            }
             None => self.assemble(job).await?,
         };
         let (files, Gaps { mut summary, iterations }) = made.ok_or_else(|| {

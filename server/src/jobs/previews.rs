@@ -137,7 +137,9 @@ impl Previews {
         if !job.formats.contains(&Format::Png) {
             let why = match spec.kind.flow() {
                 Flow::Loop => "No device has reported on it.",
-                Flow::Stepped | Flow::Spawning => "None is made for this kind of job.",
+                Flow::Stepped | Flow::Spawning | Flow::Tasks => {
+                    "None is made for this kind of job."
+                }
             };
             let none = || HeatMap::new(0, &[], why);
             return Ok(self.statuses.reported_heat(id).await?.unwrap_or_else(none));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_api::spec::Frames;
-use idlegrid_api::{Checking, Format, HeatMap, JobState, JobStatus, Timeline};
+use idlegrid_api::{Checking, Format, HeatMap, JobState, JobStatus, TaskCounts, Timeline};
 use idlegrid_common::{Digest, JobId};
 use idlegrid_scheduler::Progress;
 use tokio_util::sync::CancellationToken;
@@ -147,6 +147,12 @@ impl Statuses {
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let drawn = open.map(|job| JobEnergy { joules: job.telemetry.history.joules, oead: None });
         let spent = job.spent.or(drawn).unwrap_or_default();
+        let stored = progress.map_or(job.blocks_stored, |progress| progress.stored);
+        let tasks = job.spec.kind.has_tasks().then(|| {
+            let failed =
+                open.and_then(|job| job.tasks.as_ref()).map_or(job.failed_tasks, |it| it.failed);
+            TaskCounts { done: stored.saturating_sub(failed), failed, open: job.is_open }
+        });
         JobStatus {
             id: job.id,
             uid: self.uid(&job),
@@ -162,8 +168,13 @@ impl Statuses {
             oead: spent.oead,
             formats: job.spec.formats().into(),
             expires_ms: job.ended_ms.zip(retention_ms).map(|(ended, kept)| ended + kept),
-            progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64
-                / blocks as f64,
+            // An open job may have no tasks at all.
+            progress: if job.state == JobState::Done {
+                1.0
+            } else {
+                stored as f64 / blocks.max(1) as f64
+            },
+            tasks,
             blocks,
             seconds_left,
             devices: computing.map_or(0, |progress| progress.devices),

@@ -105,7 +105,9 @@ fn complete(
     host.why = host.reason.as_ref().map(|reason| reason.text.clone());
     let unstored = state.telemetry.meter.unstored_hosts.get(&host.id).copied().unwrap_or_default();
     host.energy = host.energy.plus(&unstored.energy()).priced(rates);
-    let Some(record) = state.telemetry.fleet.host(host.id) else { return host };
+    let Some(record) = state.telemetry.fleet.host(host.id) else {
+        return HostStatus { devices: with_slots_joined(host.devices), ..host };
+    };
     host.seen_ms = Some(record.seen_ms);
     let show = |device: &DeviceStatus| {
         let id = DeviceId { host: host.id, index: device.info.index };
@@ -121,5 +123,19 @@ fn complete(
     if !devices.is_empty() {
         host.devices = devices;
     }
+    host.devices = with_slots_joined(host.devices);
     host
+}
+
+/// Lists a host's slots as one device, since it has one for each core. That has a job if any of them has.
+fn with_slots_joined(mut devices: Vec<DeviceStatus>) -> Vec<DeviceStatus> {
+    devices.dedup_by(|next, first| {
+        let is_same_row = first.info.index.is_slot();
+        if is_same_row && first.job.is_none() && next.job.is_some() {
+            first.job = next.job;
+            first.reason = None;
+        }
+        is_same_row
+    });
+    devices
 }

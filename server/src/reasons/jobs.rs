@@ -43,6 +43,13 @@ pub fn job_reasons(
         return blocking(of_job(Cause::Storage, failure, None));
     } else if let Some(stall) = progress.stall {
         return blocking(of_stall(stall, job.id));
+    } else if progress.stored == progress.blocks && job.is_open {
+        let advice = format!("add more, or end it with `idlegrid jobs close {}`", job.id);
+        return passing(of_job(
+            Cause::AwaitsItems,
+            "it is open, and has run all its items",
+            Some(advice),
+        ));
     } else if progress.stored == progress.blocks {
         let text = "every block is in, and the result is being checked and put together";
         return passing(of_job(Cause::Finishing, text, None));
@@ -82,7 +89,7 @@ fn of_fleet(
 /// What the online devices lack, if there are some and each lacks something.
 fn only_lacks(obstacles: &BTreeMap<Obstacle, u64>) -> Option<String> {
     let describe = |(&obstacle, &devices): (&Obstacle, &u64)| {
-        matches!(obstacle, Obstacle::Lacks(_))
+        matches!(obstacle, Obstacle::Lacks(_) | Obstacle::CannotRun)
             .then(|| in_full(&Why::Obstacle(obstacle).for_job(devices)))
     };
     let clauses = obstacles.iter().map(describe).collect::<Option<Vec<_>>>()?;

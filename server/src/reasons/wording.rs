@@ -3,7 +3,7 @@
 use idlegrid_api::{Cause, Reason};
 use idlegrid_common::protocol::{REST_REPEAT, Rest, VERSION};
 use idlegrid_common::words::count;
-use idlegrid_common::{Custom, JobId, Lack};
+use idlegrid_common::{Custom, JobId, Lack, Programs};
 use idlegrid_scheduler::{CapScope, Obstacle};
 
 use super::Why;
@@ -100,6 +100,9 @@ fn of_obstacle(obstacle: Obstacle) -> Wording {
         Obstacle::Barred => {
             is(Cause::Barred, "barred from the job, for results that others outvoted")
         }
+        Obstacle::CannotRun => is(Cause::CannotRun, "unable to run the job's program")
+            .advise("install what it needs there, send that with the job, or give a program for that platform"),
+        Obstacle::Benched => is(Cause::Benched, "benched, since tasks that failed there have succeeded elsewhere"),
         Obstacle::CpuFirst => is(Cause::CpuFirst, "passed over, since the job is faster on a CPU"),
         Obstacle::Lacks(lack) => of_lack(lack),
         Obstacle::HigherPriority => {
@@ -119,7 +122,7 @@ fn of_obstacle(obstacle: Obstacle) -> Wording {
 
 fn of_lack(lack: Lack) -> Wording {
     let (cause, advice) = match lack {
-        Lack::Feature => (Cause::Outdated, "upgrade the agent"),
+        Lack::Feature | Lack::OtherDevice => (Cause::Outdated, "upgrade the agent"),
         Lack::Permission => (
             Cause::Permission,
             "volunteers' PCs get a job and its data only with `hosts = \"any\"`",
@@ -138,6 +141,18 @@ fn of_lack(lack: Lack) -> Wording {
             Cause::Consent,
             "a volunteer gives that on the agent's page, or by starting the agent with `--allow-custom`",
         ),
+        Lack::Programs(Programs::NoSandbox) => {
+            (Cause::Sandbox, "`idlegrid-agent doctor` on the PC says why")
+        }
+        Lack::Programs(_) => (
+            Cause::Consent,
+            "a volunteer gives that on the agent's page, or by starting the agent with `--allow-programs`",
+        ),
+        Lack::Access => (
+            Cause::Access,
+            "a PC's limits `program_accounts`, `program_network`, `program_folders` and `program_writable_folders` give it",
+        ),
+        Lack::Cores(_) => (Cause::Cores, "ask for fewer, or add a PC that lends more"),
         Lack::Doubles => (Cause::Doubles, "use f32, or add a PC that has them"),
         Lack::Memory(_) | Lack::Buffer(_) => (
             Cause::Memory,

@@ -105,7 +105,7 @@ impl Store {
         let rows = sqlx::query(
             "SELECT accounts.*,
                 (SELECT COUNT(*) FROM jobs WHERE account = accounts.id AND ended_ms IS NULL) AS open_jobs,
-                (SELECT CAST(COALESCE(SUM(block_bytes * CASE WHEN ended_ms IS NULL THEN blocks ELSE blocks_stored END), 0) AS BIGINT)
+                (SELECT CAST(COALESCE(SUM(task_bytes + block_bytes * CASE WHEN ended_ms IS NULL THEN blocks ELSE blocks_stored END), 0) AS BIGINT)
                  FROM jobs WHERE account = accounts.id) AS result_bytes,
                 (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT)
                  FROM account_files WHERE account = accounts.id AND (whole = 1 OR touched_ms > $1)) AS file_bytes,

@@ -41,6 +41,7 @@ pub(super) fn unpack(mut bytes: &[u8], all: &mut Vec<Delivery>) -> Option<()> {
             accepted: set(rest)?,
             checks: set(rest)?,
             is_void: false,
+            unpaid: Default::default(),
         });
     }
     Some(())
@@ -76,6 +77,7 @@ mod tests {
             accepted,
             checks,
             is_void: false,
+            unpaid: Default::default(),
         };
         let bytes = pack(std::slice::from_ref(&one));
         let mut all = Vec::new();

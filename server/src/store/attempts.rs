@@ -14,7 +14,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{
-    Store, Value, contributions, cursor, for_rows, json, number, numbers, one_row, orphans,
+    FailedTask, Store, Value, contributions, cursor, for_rows, json, number, numbers, one_row,
+    orphans, tasks,
 };
 
 /// The `+ 0` keeps a planner from using the index on ranges, after which it would sort all matches for each page.
@@ -48,6 +49,8 @@ pub struct NewAttempt {
     pub busy: Micros,
     /// Where their result is.
     pub result: StoredResult,
+    /// If the blocks are tasks, those that have failed.
+    pub failed_tasks: Option<Vec<FailedTask>>,
 }
 
 impl Store {
@@ -80,6 +83,7 @@ impl Store {
             }
         }
         contributions::add(&mut transaction, &gains).await?;
+        tasks::record_runs(&mut transaction, attempts, &ids).await?;
         transaction.commit().await?;
         Ok(ids)
     }

@@ -1,19 +1,21 @@
 //! The checks of `fsck` on the database: invariants that must hold even after a crash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
 use idlegrid_api::JobState;
+use idlegrid_common::task::outcomes;
 use idlegrid_common::{JobId, RangeSet, Work};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Dialect, FORMAT, Snapshot, deliveries, jobs, json, number, numbers};
+use super::{Dialect, FORMAT, Snapshot, deliveries, digest, jobs, json, number, numbers};
 
 /// Each query returns a message for every row that breaks one rule.
 const RULES: [&str; 4] = [
     "SELECT 'job ' || id || ' is done, but has no output' FROM jobs
-     WHERE state = 'done' AND NOT EXISTS (SELECT 1 FROM job_files WHERE job = id AND role IN ('output', 'png frame'))",
+     WHERE state = 'done' AND has_tasks = 0 AND NOT EXISTS (SELECT 1 FROM job_files WHERE job = id AND role IN ('output', 'png frame'))",
     "SELECT 'job ' || id || ' has no work' FROM jobs WHERE NOT EXISTS (SELECT 1 FROM job_work WHERE job = id)",
     "SELECT 'job ' || job || ' has paid host ' || host || ' more than it earned' FROM contributions JOIN jobs ON id = job
      WHERE credit > earned * price OR (credit > 0 AND ended_ms IS NULL)",
@@ -81,12 +83,10 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
             *given.entry(attempt.host.0).or_default() += range.len();
         }
     }
-    let query = sqlx::query(
-        "SELECT id FROM attempts WHERE job = $1 AND result_digest = '' AND LENGTH(result) <> (range_end - range_start) * $2 LIMIT 1",
-    );
-    let query = query.bind(job.id.0.cast_signed()).bind(work.result_bytes() as i64);
-    let misfit = query.fetch_all(&mut *connection).await?.pop();
-    ensure!(misfit.is_none(), "a result has the wrong size");
+    match work.command() {
+        Some(_) => audit_outcomes(connection, job.id).await?,
+        None => audit_sizes(connection, job.id, &work).await?,
+    }
     // A stepped job keeps only the attempts of its latest checkpoints.
     if work.tiling().is_none() {
         let missing = job.blocks.saturating_sub(accepted.len());
@@ -95,6 +95,37 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
             "it is done, but it lacks a result for {missing} of its blocks"
         );
         ensure!(counted(connection, job.id).await? == given, "its hosts' blocks are miscounted");
+    }
+    Ok(())
+}
+
+async fn audit_sizes(connection: &mut AnyConnection, job: JobId, work: &Work) -> Result<()> {
+    let query = sqlx::query(
+        "SELECT id FROM attempts WHERE job = $1 AND result_digest = '' AND LENGTH(result) <> (range_end - range_start) * $2 LIMIT 1",
+    );
+    let query = query.bind(job.0.cast_signed()).bind(work.result_bytes() as i64);
+    ensure!(query.fetch_all(connection).await?.is_empty(), "a result has the wrong size");
+    Ok(())
+}
+
+/// Checks that each attempt has an outcome for each of its tasks, and that the job keeps the blobs that those name.
+async fn audit_outcomes(connection: &mut AnyConnection, job: JobId) -> Result<()> {
+    let query = sqlx::query("SELECT digest FROM job_files WHERE job = $1 AND role = 'task output'");
+    let rows = query.bind(job.0.cast_signed()).fetch_all(&mut *connection).await?;
+    let kept: HashSet<_> = rows.iter().map(|row| digest(row, "digest")).collect::<Result<_>>()?;
+    let query = sqlx::query(
+        "SELECT id, range_end - range_start AS tasks, result FROM attempts WHERE job = $1",
+    );
+    let mut rows = query.bind(job.0.cast_signed()).fetch(connection);
+    while let Some(row) = rows.try_next().await? {
+        let [id, tasks] = numbers(&row, ["id", "tasks"])?;
+        let all = outcomes(row.try_get("result")?).unwrap_or_default();
+        ensure!(all.len() as u64 == tasks, "attempt {id} is damaged");
+        let is_kept = |blob| kept.contains(&blob);
+        ensure!(
+            all.iter().all(|(it, _)| it.blob.is_none_or(is_kept)),
+            "attempt {id} names an output that is not kept"
+        );
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use idlegrid_common::JobId;
 use sqlx::AnyConnection;
 
 use super::{
-    PARTIAL_LIFE, Store, cursor, deliveries, digest, frames, ms_ago, number, orphans, run,
+    PARTIAL_LIFE, Store, cursor, deliveries, digest, frames, ms_ago, number, orphans, run, tasks,
 };
 
 /// The most rows that one step reads or deletes.
@@ -81,6 +81,7 @@ impl Store {
         let job = number(&row, "id")?;
         let mut transaction = self.writer.begin().await?;
         if delete_some_history(&mut transaction, job).await? {
+            tasks::delete(&mut transaction, job).await?;
             for sql in [
                 "DELETE FROM contributions WHERE job = $1",
                 "DELETE FROM job_work WHERE job = $1",
@@ -94,10 +95,11 @@ impl Store {
     }
 
     /// Deletes one batch of the attempts and lanes of a job that ended more than `age` ago, or whose pruning
-    /// has begun. Returns false if there is no such job.
+    /// has begun. Returns false if there is no such job. A job of tasks is left whole, since its attempts are its
+    /// results.
     pub async fn prune_some(&self, age: Option<Duration>) -> Result<bool> {
         let query = sqlx::query(
-            "SELECT id FROM jobs WHERE pruning < 2 AND (ended_ms < $1 OR pruning = 1) AND state <> 'deleted' LIMIT 1",
+            "SELECT id FROM jobs WHERE pruning < 2 AND (ended_ms < $1 OR pruning = 1) AND state <> 'deleted' AND has_tasks = 0 LIMIT 1",
         );
         let row = query.bind(age.map_or(0, ms_ago)).fetch_optional(&self.readers);
         let Some(row) = row.await? else { return Ok(false) };

@@ -112,6 +112,7 @@ async fn read_page(
             accepted: json(row, "accepted")?,
             checks: json(row, "checks")?,
             is_void: false,
+            unpaid: Default::default(),
         })
     };
     let query = query_for_job(job_id, SELECT_PAGE)

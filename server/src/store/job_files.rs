@@ -20,6 +20,12 @@ pub(super) enum Role<'a> {
     Frame(u32, Format),
     /// A named file for the job's page, made when it is first requested.
     View(&'a str),
+    /// A file of an item that was added to an open job.
+    TaskInput(Digest),
+    /// What a task has printed and returned, if that was too large for its attempt's row.
+    TaskOutput(Digest),
+    /// The latest checkpoint of the task at this position.
+    Checkpoint(u64),
 }
 
 impl Role<'_> {
@@ -33,6 +39,9 @@ impl Role<'_> {
             Self::Frame(number, Format::Exr) => ("exr frame", format!("{number:06}")),
             Self::Frame(number, _) => ("png frame", format!("{number:06}")),
             Self::View(name) => ("view", name.into()),
+            Self::TaskInput(digest) => ("task input", digest.to_string()),
+            Self::TaskOutput(digest) => ("task output", digest.to_string()),
+            Self::Checkpoint(position) => ("checkpoint", format!("{position:08}")),
         }
     }
 }

@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::Role;
 use super::{
-    HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deliveries, digest, files,
-    flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
+    HistoryUpdate, JobEnergy, NewTasks, Price, Statement, Store, contributions, deliveries, digest,
+    files, flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
     orphans, search, telemetry,
 };
 
@@ -48,6 +48,8 @@ pub struct NewJob<'a> {
     pub files: &'a [(Digest, u64)],
     /// The credit that one of its blocks earns.
     pub price: Price,
+    /// Its tasks, if its blocks are tasks.
+    pub tasks: Option<NewTasks<'a>>,
 }
 
 /// A stored job.
@@ -89,6 +91,10 @@ pub struct Job {
     pub due_ms: Option<u64>,
     /// The energy that it used, once it has ended.
     pub spent: Option<JobEnergy>,
+    /// Whether more tasks may be added to it. If it has ended, whether they could until then.
+    pub is_open: bool,
+    /// How many of its tasks have failed with no retry left.
+    pub failed_tasks: u64,
 }
 
 impl Job {
@@ -128,15 +134,16 @@ impl Store {
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
         let name = job.name.map(JobName::to_string).unwrap_or_default();
         let now = now_ms();
+        let (blocks, is_open) = job.tasks.map_or((job.work.order.blocks, false), NewTasks::extent);
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
             "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes,
-                               name, kind, words, request_key, request_hash, due_ms, arrays)
-             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, ''), NULLIF($13, 0), $14) RETURNING *",
+                               name, kind, words, request_key, request_hash, due_ms, arrays, has_tasks, is_open)
+             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, ''), NULLIF($13, 0), $14, $15, $16) RETURNING *",
         )
         .bind(serde_json::to_string(job.spec)?)
         .bind(serde_json::to_string(job.warnings)?)
-        .bind(job.work.order.blocks.cast_signed())
+        .bind(blocks.cast_signed())
         .bind(now.cast_signed())
         .bind(job.account.0.cast_signed())
         .bind(job.price.0.cast_signed())
@@ -148,6 +155,8 @@ impl Store {
         .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())
         .bind(job.spec.deadline.as_ref().map_or(0, |deadline| deadline.due_ms(now).max(1)).cast_signed())
         .bind(serde_json::to_string(job.arrays)?)
+        .bind(i64::from(job.tasks.is_some()))
+        .bind(i64::from(is_open))
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&one_row(rows)?)?;
@@ -168,6 +177,9 @@ impl Store {
         if let Some(digest) = job.cost_map {
             job_files::add(&mut transaction, stored.id, Role::CostMap, digest).await?;
         }
+        if let Some(tasks) = job.tasks {
+            tasks.add(&mut transaction, stored.id).await?;
+        }
         transaction.commit().await?;
         Ok(stored)
     }
@@ -184,6 +196,17 @@ impl Store {
         .commit(&self.writer)
         .await?;
         Ok(())
+    }
+
+    /// Replaces a job's warnings.
+    pub async fn set_warnings(&self, id: JobId, warnings: &[String]) -> Result<()> {
+        let query = sqlx::query("UPDATE jobs SET warnings = $1 WHERE id = $2");
+        query
+            .bind(serde_json::to_string(warnings)?)
+            .bind(id.0.cast_signed())
+            .commit(&self.writer)
+            .await
+            .map(drop)
     }
 
     /// Ends a job, and credits its hosts. If the job has already ended, returns false and marks any outputs
@@ -306,5 +329,7 @@ pub(super) fn read_job(row: &AnyRow) -> Result<Job> {
         error: row.try_get("error")?,
         submitted_ms: number(row, "submitted_ms")?,
         ended_ms: optional_number(row, "ended_ms")?,
+        is_open: flag(row, "is_open")?,
+        failed_tasks: number(row, "failed_tasks")?,
     })
 }

@@ -28,6 +28,7 @@ mod search;
 mod secrets;
 mod settings;
 mod snapshot;
+mod tasks;
 mod telemetry;
 mod totals;
 mod writer;
@@ -62,6 +63,7 @@ pub use self::search::{HostFilter, HostFlags, JobFilter};
 pub use self::secrets::{NewSecret, Parent, Purpose, SecretOwner};
 pub(crate) use self::settings::names;
 pub use self::snapshot::{CopyOptions, Snapshot, require_empty};
+pub use self::tasks::{AcceptedRun, FailedTask, NewItems, NewTasks};
 pub use self::telemetry::{
     HistorySummary, HistoryUpdate, HostSeen, THROUGHPUT_STEP_MS, TelemetryBatch,
 };

@@ -18,7 +18,7 @@ const OLDEST_FORMAT: u64 = 5;
 const BUCKET_FORMAT: u64 = 7;
 /// The tables that are copied, each after those that it refers to. The other tables can be rebuilt, or apply
 /// only to the original's servers and blob store.
-const TABLES: [&str; 15] = [
+const TABLES: [&str; 19] = [
     "settings",
     "accounts",
     "secrets",
@@ -31,6 +31,10 @@ const TABLES: [&str; 15] = [
     "job_files",
     "attempts",
     "contributions",
+    "task_items",
+    "task_failures",
+    "task_starts",
+    "task_mismatches",
     "histories",
     "lanes",
     "throughput",

@@ -157,7 +157,7 @@ impl Fleet {
         stale.take(limit).map(take).collect()
     }
 
-    pub(super) fn name(&self, host: HostId) -> &str {
+    pub fn name(&self, host: HostId) -> &str {
         self.hosts.get(&host).map_or("", |record| &record.name)
     }
 

@@ -25,7 +25,8 @@ pub use self::job::{JobTelemetry, TrackedJob};
 pub use self::meter::{Meter, RECENT_SPAN, cap_at};
 pub use self::recorder::{Recorder, TelemetrySource};
 use crate::store::{
-    FinalStats, HistoryUpdate, Host, Job, JobEnergy, NewAttempt, TelemetryBatch, now_ms,
+    FinalStats, HistoryUpdate, Host, Job, JobEnergy, NewAttempt, StoredResult, TelemetryBatch,
+    now_ms,
 };
 
 /// The most lanes, and the most hosts, that are stored in one transaction. Results wait for that transaction.
@@ -115,11 +116,18 @@ impl Telemetry {
         let copied = range.len() - accepted - checks;
         let blocks = Stretch { accepted, checks, copied, ..Stretch::default() };
         let worker = Worker { id, name: self.fleet.name(host), device };
-        job.history.traffic.uploaded += range.len() * work.result_bytes() as u64;
+        job.history.traffic.uploaded += match &attempt.result {
+            StoredResult::Inline(result) => result.len() as u64,
+            StoredResult::Blob(..) => range.len() * work.result_bytes() as u64,
+        };
         job.energy.accepted += accepted;
         let heat = job.history.on_result(worker, lease, blocks, busy, now);
-        // A picture's heat map is computed from its inputs. Tiles and spawned items have no place along a loop.
-        if !stored.spec.formats().contains(&Format::Png) && work.block_input().is_none() {
+        // A picture's heat map is computed from its inputs. Tiles and spawned items have no place along a loop, and
+        // tasks each have their own time.
+        if !stored.spec.formats().contains(&Format::Png)
+            && work.block_input().is_none()
+            && work.command().is_none()
+        {
             heat.add(work.order, range, busy);
         }
         let operations = |blocks| stored.price.operations(blocks);

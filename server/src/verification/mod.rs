@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::{AttemptId, Backoff, JobId};
+use idlegrid_common::{AttemptId, Backoff, JobId, Likeness};
 use idlegrid_jobs::Prepared;
 use idlegrid_scheduler::Comparison;
 use tokio::sync::mpsc;
@@ -20,6 +20,7 @@ use self::comparer::{BlockResults, Comparer, Outcome};
 use crate::blobs::Blobs;
 use crate::dispatch::Dispatcher;
 use crate::jobs::Lifecycle;
+use crate::jobs::tasks::report;
 use crate::store::{Ending, Store, StoredResult};
 use crate::supervisor::{crash_point, is_crash};
 
@@ -83,6 +84,9 @@ impl Verifier {
     async fn compare(&mut self, asked: Comparison) -> Result<Option<Outcome>> {
         let Some(mut comparer) = self.take_comparer(asked.job_id).await? else { return Ok(None) };
         let Self { store, blobs, .. } = self;
+        if comparer.job.work.command().is_some() {
+            return compare_tasks(store, asked).await.map(Some);
+        }
         let block_bytes = comparer.job.work.result_bytes();
         let own = read_results(store, blobs, asked.attempt, asked, block_bytes).await?;
         let other = match asked.other {
@@ -124,10 +128,23 @@ impl Verifier {
         for file in work.files().collect::<Vec<_>>() {
             files.push(self.blobs.find(file).await?.ok_or(LostFile)?);
         }
-        let job =
-            Prepared { spec, work, files, costs: None, warnings: Vec::new(), arrays: Vec::new() };
-        Ok(Some(Comparer::new(job_id, job)))
+        Ok(Some(Comparer::new(job_id, Prepared::new(spec, work, files))))
     }
+}
+
+/// Records the tasks on which two attempts differ, for the job's owner. The scheduler is told that they agree, since
+/// honest runs of a program can differ.
+async fn compare_tasks(store: &Store, asked: Comparison) -> Result<Outcome> {
+    let Some(other) = asked.other else { return Ok(Outcome::new()) };
+    let read = async |id| {
+        anyhow::Ok((store.result(asked.job_id, id).await?.0.range, store.outcomes_of(id).await?))
+    };
+    let (own, other) = (read(asked.attempt).await?, read(other).await?);
+    let differing = report::mismatches(asked.range, [(own.0, &own.1), (other.0, &other.1)]);
+    if !differing.is_empty() {
+        store.add_mismatches(asked.job_id, &differing).await?;
+    }
+    Ok(vec![(asked.range, Likeness::Close)])
 }
 
 /// Reads one attempt's results for the blocks of a comparison.

@@ -128,7 +128,9 @@ pub fn allow_only(allowed: Vec<Allowed>) -> io::Result<()> {
     })
 }
 
-fn install(filter: impl FnOnce() -> Result<SeccompFilter, seccompiler::Error>) -> io::Result<()> {
+pub fn install(
+    filter: impl FnOnce() -> Result<SeccompFilter, seccompiler::Error>,
+) -> io::Result<()> {
     filter()
         .and_then(|filter| seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?))
         .map_err(|error| io::Error::other(format!("seccomp: {error}")))

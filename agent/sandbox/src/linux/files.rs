@@ -86,7 +86,8 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn expand(patterns: &'static [&str]) -> impl Iterator<Item = PathBuf> {
+/// The paths that some patterns name. A final `*` matches any name with that prefix.
+pub fn expand(patterns: &'static [&str]) -> impl Iterator<Item = PathBuf> {
     patterns.iter().flat_map(|pattern| match pattern.strip_suffix('*') {
         Some(start) => entries(Path::new(start).parent().unwrap_or(Path::new("/")))
             .filter(|path| path.to_string_lossy().starts_with(start))

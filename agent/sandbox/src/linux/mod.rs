@@ -1,7 +1,7 @@
 //! Linux: Landlock decides which files, and seccomp which system calls.
 
-mod calls;
-mod files;
+pub mod calls;
+pub mod files;
 
 use std::io;
 use std::path::Path;

@@ -1,5 +1,6 @@
 //! The list of job kinds, and the spec of each.
 
+mod command;
 mod heat;
 mod kernel;
 mod mandelbrot;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+pub use self::command::*;
 pub use self::heat::*;
 pub use self::kernel::*;
 pub use self::mandelbrot::*;
@@ -35,6 +37,7 @@ macro_rules! with_job_kinds {
     ($then:ident) => {
         $then! {
             Render(RenderSpec): "A path-traced picture of a scene, or an animation.",
+            Command(CommandSpec): "A program that is run once for each item.",
             Kernel(KernelSpec): "An owner's own loop.",
             Stepped(SteppedSpec): "An owner's own rule for the cells of a plate, step after step.",
             Spawning(SpawningSpec): "An owner's own loop, whose iterations make more.",
@@ -137,6 +140,11 @@ impl JobKind {
     /// Whether hosts run code that its owner wrote.
     pub fn runs_owners_code(&self) -> bool {
         self.spec().runs_owners_code()
+    }
+
+    /// Whether its blocks are tasks, which run its owner's programs.
+    pub fn has_tasks(&self) -> bool {
+        self.flow() == Flow::Tasks
     }
 
     /// The names of the uploaded files that it mentions.

@@ -1,12 +1,18 @@
 //! Groups of flags that several commands take.
 
+mod grid;
+pub(crate) mod job;
 mod params;
 mod policy;
 mod remote;
 mod render;
 mod rule;
+mod task;
 
+pub use self::grid::GridFlags;
+pub use self::job::{JobFlags, in_local_time};
 pub use self::policy::PolicyFlags;
 pub use self::remote::RemoteFlags;
 pub use self::render::{RenderFlags, samples_parser};
 pub use self::rule::RuleFlags;
+pub use self::task::{LimitFlags, TASK_HEADING};

@@ -15,6 +15,7 @@ use super::scene_files::{gather, locate, open, upload_name};
 const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 
 /// Returns the job's spec and its files. The spec refers to each file by its name within the upload.
+/// The files of a command are not gathered here, since they depend on its items.
 pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
     let file = open(path)?;
     let read = || {
@@ -25,8 +26,8 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
         let text = decode_text(&file.bytes()?);
         ensure!(!text.contains('\0'), "a job file must be text, saved as UTF-8");
         let mut spec = JobSpec::read(toml::from_str(&text)?)?;
-        let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
-        let mut files = JobFiles { folder, upload: Upload::default(), names: HashMap::new() };
+        let mut files =
+            JobFiles { folder: folder_of(path)?, upload: Upload::default(), names: HashMap::new() };
         ensure!(!matches!(spec.kind, JobKind::Sleep(_)), SLEEP_IS_FOR_REPLAYS);
         for named in spec.kind.spec_mut().files() {
             match named {
@@ -38,6 +39,11 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
         Ok((spec, files.upload))
     };
     read().with_context(|| path.display().to_string())
+}
+
+/// The folder that the paths in a job file start from.
+pub fn folder_of(path: &Path) -> Result<PathBuf> {
+    Ok(std::path::absolute(path)?.with_file_name("").canonicalize()?)
 }
 
 /// The files of a job that have been gathered so far.

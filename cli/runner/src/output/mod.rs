@@ -26,18 +26,15 @@ pub struct OutputFile {
 
 impl OutputFile {
     /// Takes the format from the name's extension. A `.zip` holds PNGs, and an `.exr.zip` EXRs.
-    fn parse(path: PathBuf) -> Result<Self, &'static str> {
+    pub fn parse(path: PathBuf) -> Result<Self, UsageError> {
         let format_of = |path: &Path| path.extension()?.to_str()?.to_ascii_lowercase().parse().ok();
         let format = match is_zip(&path) {
             true => format_of(&path.with_extension("")).or(Some(Format::Png)),
             false => format_of(&path),
         };
-        Ok(Self {
-            format: format.ok_or(
-                "the name must end in .png or .exr for a picture, .zip for frames, or .npy or .csv for an array",
-            )?,
-            path,
-        })
+        let advice = "the name must end in .png or .exr for a picture, .zip for frames, or .npy or .csv for an array";
+        let wrong = || UsageError(format!("cannot write {}: {advice}", path.display()));
+        Ok(Self { format: format.ok_or_else(wrong)?, path })
     }
 
     fn is_zip(&self) -> bool {
@@ -71,14 +68,6 @@ impl OutputFile {
             path.set_file_name(format!("{stem}-partial-{number}.{extension}"));
         }
         Self { path, format: self.format }
-    }
-
-    /// Parses the value of `-o`.
-    pub fn parser() -> impl clap::builder::TypedValueParser<Value = Self> {
-        clap::builder::TypedValueParser::try_map(
-            clap::builder::PathBufValueParser::new(),
-            Self::parse,
-        )
     }
 
     /// Fails if a job has no result of this format.
@@ -157,7 +146,8 @@ impl OutputFile {
     }
 }
 
-fn is_zip(path: &Path) -> bool {
+/// Whether a path ends in `.zip`.
+pub fn is_zip(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
 }
 

@@ -54,8 +54,8 @@ impl AgentFlags {
         self.agents.unwrap_or(1)
     }
 
-    /// The limits of the agent with this index.
-    pub(super) fn limits(&self, index: usize) -> Limits {
+    /// The limits of the agent with this index. Those that no flag sets are the `others`.
+    pub(super) fn limits(&self, index: usize, others: Limits) -> Limits {
         let count = self.count();
         let threads = self.threads.or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count)));
         let device = match self.device.unwrap_or_default() {
@@ -69,7 +69,7 @@ impl AgentFlags {
             device,
             threads: threads.map(|threads| Bounded(threads as u32)),
             allow_custom: self.custom_kernels != CustomKernels::Off,
-            ..Limits::default()
+            ..others
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::LocalBoxFuture;
-use idlegrid_agent::{Activity, Agent, DataFolder};
+use idlegrid_agent::{Activity, Agent, DataFolder, Limits};
 use idlegrid_api::spec::{JobSpec, Verify};
 use idlegrid_api::{JobState, JobStatus};
 use idlegrid_client::rest::{Client, LARGE_FILE_BYTES};
@@ -21,7 +21,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::agent_flags::{AgentFlags, CustomKernels};
-pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder};
+pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder, user_folder};
 use crate::output::{FrameFiles, OutputFile};
 use crate::progress::OnDeviceFailure;
 use crate::results::{ended_partly, save_partial, wait_and_save};
@@ -39,7 +39,7 @@ pub struct PrivateGrid {
     pub join_link: JoinLink,
     /// A link that signs a browser in as the admin, once.
     pub sign_in_link: String,
-    /// How many devices the agents have in all.
+    /// How many devices the agents have in all, or how many slots if they run programs.
     pub devices: u32,
     /// What each agent is doing.
     pub activity: Vec<watch::Receiver<Activity>>,
@@ -77,13 +77,15 @@ pub fn server_config(folder: &Path) -> Config {
 impl PrivateGrid {
     /// Starts a grid in an empty folder.
     pub async fn start(flags: AgentFlags) -> Result<Self> {
-        Self::start_in(WorkFolder::open(None)?, flags).await
+        Self::start_in(WorkFolder::open(None)?, flags, Limits::default()).await
     }
 
-    /// Starts a grid that resumes any job that an earlier run left in `folder`.
+    /// Starts a grid that resumes any job that an earlier run left in `folder`. Its agents have `limits`,
+    /// but for those that the flags set.
     pub(crate) fn start_in(
         folder: WorkFolder,
         flags: AgentFlags,
+        limits: Limits,
     ) -> LocalBoxFuture<'static, Result<Self>> {
         Box::pin(async move {
             let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
@@ -107,12 +109,12 @@ impl PrivateGrid {
                 server: tokio::spawn(server.run()),
                 folder,
             };
-            grid.start_agents(flags).await?;
+            grid.start_agents(flags, limits).await?;
             Ok(grid)
         })
     }
 
-    async fn start_agents(&mut self, flags: AgentFlags) -> Result<()> {
+    async fn start_agents(&mut self, flags: AgentFlags, limits: Limits) -> Result<()> {
         // The agents of an earlier run joined a server at another port, so their identities are of no use.
         let folders = self.folder.path.join("agents");
         std::fs::remove_dir_all(&folders).ok();
@@ -121,7 +123,7 @@ impl PrivateGrid {
             let config = idlegrid_agent::Config::always_available(
                 data,
                 self.join_link.clone(),
-                flags.limits(index),
+                flags.limits(index, limits.clone()),
             );
             let agent =
                 Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
@@ -133,7 +135,13 @@ impl PrivateGrid {
             {
                 bail!("this PC cannot run owners' kernels: {why}");
             }
-            self.devices += agent.devices.len() as u32;
+            self.devices += match agent.slots() {
+                _ if !limits.allow_programs => agent.devices.len(),
+                Ok(slots) => slots,
+                Err(why) => bail!(
+                    "this PC cannot run programs: {why}. With --no-sandbox they run as you, unconfined"
+                ),
+            } as u32;
             self.activity.push(agent.activity());
             self.agents.spawn(agent.run(self.stop_agents.clone()));
         }
@@ -193,7 +201,7 @@ impl PrivateGrid {
 
     /// Lets the server read large files in place, so that they are not copied. If that fails for a file,
     /// the file is uploaded as usual.
-    async fn share_large_files(&self, upload: &Upload) {
+    pub(crate) async fn share_large_files(&self, upload: &Upload) {
         let mut sharing = JoinSet::new();
         for (_, file) in upload.files().filter(|(_, file)| file.length > LARGE_FILE_BYTES) {
             let borrower = self.borrower.clone();

@@ -27,7 +27,7 @@ impl WorkFolder {
     /// Locks the folder for the job with this `key`, which holds whatever an earlier run left. With no key,
     /// locks an empty folder.
     pub fn open(key: Option<Digest>) -> Result<Self> {
-        let parent = parent().context("cannot make a folder for the private grid")?;
+        let parent = user_folder("work").context("cannot make a folder for the private grid")?;
         delete_stale(&parent);
         let name = key.map_or(SINGLE_USE.into(), |key| format!("{:.24}", key.to_string()));
         // The same command may be running several times at once, so use the first copy that is not locked.
@@ -78,10 +78,10 @@ impl WorkFolder {
     }
 }
 
-/// The parent of all work folders. It is in the user's cache folder, unless that cannot be written or is on
-/// a network drive, where SQLite does not work. It is then in the temporary folder.
-fn parent() -> io::Result<PathBuf> {
-    let in_cache = dirs::cache_dir().map(|cache| cache.join("idlegrid").join("work"));
+/// A folder with this name that only this user can read. It is in the user's cache folder, unless that cannot be
+/// written or is on a network drive, where SQLite does not work. It is then in the temporary folder.
+pub fn user_folder(name: &str) -> io::Result<PathBuf> {
+    let in_cache = dirs::cache_dir().map(|cache| cache.join("idlegrid").join(name));
     let is_usable = |folder: &PathBuf| {
         make_private(folder).and_then(|()| is_on_network(folder)).is_ok_and(|is_remote| !is_remote)
     };
@@ -89,9 +89,9 @@ fn parent() -> io::Result<PathBuf> {
         return Ok(folder);
     }
     #[cfg(unix)]
-    let name = format!("idlegrid-work-{}", rustix::process::geteuid().as_raw());
+    let name = format!("idlegrid-{name}-{}", rustix::process::geteuid().as_raw());
     #[cfg(not(unix))]
-    let name = "idlegrid-work";
+    let name = format!("idlegrid-{name}");
     let folder = std::env::temp_dir().join(name);
     make_private(&folder).map(|()| folder)
 }

@@ -16,6 +16,13 @@ pub fn printable_lines(text: &str) -> String {
     plain_lines(text, usize::MAX)
 }
 
+/// A program's output, with its tabs and line breaks, but without the control characters that a terminal would
+/// obey.
+pub fn inert(text: &str) -> String {
+    text.replace("\r\n", "\n")
+        .replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), " ")
+}
+
 /// Prints each of a server's warnings on stderr.
 pub fn print_warnings(warnings: &[String]) {
     for warning in warnings {

@@ -18,6 +18,7 @@ use idlegrid_kernels::DeviceKind;
 use idlegrid_runner::input::job_file;
 use idlegrid_runner::private_grid::kernel_cache;
 use idlegrid_runner::progress::print_arrays;
+use idlegrid_runner::tasks::CommandRun;
 use idlegrid_runner::terminal::printable_lines;
 use idlegrid_runner::trial::{self, IterationRun};
 use serde_json::json;
@@ -53,10 +54,15 @@ fn parse_range(text: &str) -> Result<(u64, u64), String> {
 }
 
 impl Check {
-    pub async fn run(self) -> Result<Outcome> {
+    pub async fn run(self, is_json: bool) -> Result<Outcome> {
         let (spec, upload) = job_file::read(&self.job)?;
         if let JobKind::Kernel(kernel) = &spec.kind {
             return self.try_kernel(kernel, &upload).await;
+        }
+        if spec.kind.has_tasks() {
+            let folder = job_file::folder_of(&self.job)?;
+            let command = CommandRun { spec, folder, output: None, has_sandbox: true, is_json };
+            return super::map::dry_run(&command.gather()?, is_json);
         }
         let scratch = tempfile::tempdir()?;
         let job = idlegrid_jobs::prepare(spec, &upload, scratch.path())?;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use idlegrid_api::spec::{JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
@@ -21,7 +22,7 @@ const SAMPLES_FACTOR: u32 = 16;
 #[derive(Args)]
 pub struct Demo {
     /// The file to write: .png or .exr
-    #[arg(short, long, value_name = "FILE", default_value = "demo.png", value_parser = OutputFile::parser())]
+    #[arg(short, long, value_name = "FILE", default_value = "demo.png", value_parser = PathBufValueParser::new().try_map(OutputFile::parse))]
     output: OutputFile,
     /// The picture's size
     #[arg(long, value_name = "WxH", default_value = "960x540")]

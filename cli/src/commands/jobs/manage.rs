@@ -5,15 +5,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
-use idlegrid_api::{JobChange, JobState, JobStatus};
+use idlegrid_api::{JobChange, JobState, JobStatus, TaskState};
 use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
 use idlegrid_common::words::{duration, percent};
 use idlegrid_console::{Outcome, UsageError};
-use idlegrid_runner::flags::RemoteFlags;
-use idlegrid_runner::output::OutputFile;
+use idlegrid_runner::flags::{LimitFlags, RemoteFlags, in_local_time};
 use idlegrid_runner::progress::{self, OnDeviceFailure};
-use idlegrid_runner::run::in_local_time;
 use idlegrid_runner::terminal::{advice_below, printable};
 use serde::Serialize;
 use serde_json::json;
@@ -109,6 +107,36 @@ enum Action {
         /// The job's number
         id: JobId,
     },
+    /// List a command's tasks, with their hosts, times, memory and exit statuses
+    Tasks {
+        /// The job's number
+        id: JobId,
+        /// Only those that are waiting, running, done or failed
+        #[arg(long, value_parser = super::tasks::parse_state)]
+        state: Option<TaskState>,
+        /// The most to show
+        #[arg(long, value_name = "N", default_value_t = DEFAULT_LIMIT)]
+        limit: usize,
+    },
+    /// Show a task's log, while it runs or afterwards
+    Log {
+        /// The job's number
+        id: JobId,
+        /// The task's number
+        task: u64,
+    },
+    /// Run a command's failed and unfinished tasks again, as a new job that keeps the other results
+    Retry {
+        /// The job's number
+        id: JobId,
+        #[command(flatten)]
+        limits: LimitFlags,
+    },
+    /// Tell an open job that it gets no more items
+    Close {
+        /// The job's number
+        id: JobId,
+    },
     /// Save a job's files as a zip, with a job file that makes the same job again
     Inputs {
         /// The job's number
@@ -131,9 +159,10 @@ enum Action {
     Download {
         /// The job's number
         id: JobId,
-        /// The file to write: .png, .exr, .zip, .npy or .csv [default: job-ID.png or job-ID.npy]
-        #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser())]
-        output: Option<OutputFile>,
+        /// The file to write: .png, .exr, .zip, .npy or .csv; for a command, a folder or a .zip
+        /// [default: job-ID.png, job-ID.npy or job-ID]
+        #[arg(short, long, value_name = "OUT")]
+        output: Option<PathBuf>,
         /// Save what a job that is not done has so far, with what is missing marked
         #[arg(long)]
         partial: bool,
@@ -141,15 +170,15 @@ enum Action {
 }
 
 impl Jobs {
-    pub async fn run(self) -> Result<Outcome> {
+    pub async fn run(self, is_json: bool) -> Result<Outcome> {
         let client = self.remote.require_client()?;
         let default = Action::List { limit: DEFAULT_LIMIT, filter: Filter::default() };
-        self.action.unwrap_or(default).run(&client).await
+        self.action.unwrap_or(default).run(&client, is_json).await
     }
 }
 
 impl Action {
-    async fn run(self, client: &Client) -> Result<Outcome> {
+    async fn run(self, client: &Client, is_json: bool) -> Result<Outcome> {
         let state_of = |job: JobStatus| Outcome {
             text: format!("Job {} is {}", job.id, job.state),
             json: json!(job),
@@ -199,6 +228,12 @@ impl Action {
             }
             Self::Cancel { id } => client.control_job(id, "cancel").await.map(state_of),
             Self::Rerun { id } => client.rerun(id).await.map(state_of),
+            Self::Tasks { id, state, limit } => super::tasks::list(client, id, state, limit).await,
+            Self::Log { id, task } => super::tasks::log(client, id, task).await,
+            Self::Retry { id, limits } => {
+                client.retry_tasks(id, &limits.into()).await.map(state_of)
+            }
+            Self::Close { id } => client.control_job(id, "close").await.map(state_of),
             Self::Inputs { id, output } => {
                 let path = output.unwrap_or_else(|| format!("job-{id}-inputs.zip").into());
                 client.download_inputs(id, &path).await?;
@@ -211,7 +246,7 @@ impl Action {
             }
             Self::Report { id } => super::report::report(client, id).await,
             Self::Download { id, output, partial } => {
-                super::download::download(client, id, output, partial).await
+                super::download::download(client, id, output, partial, is_json).await
             }
         }
     }
@@ -233,7 +268,8 @@ async fn list(client: &Client, filter: &Filter, limit: usize) -> Result<Vec<JobS
 
 fn table(jobs: &[JobStatus]) -> String {
     if jobs.is_empty() {
-        return "No jobs yet. Submit one with `idlegrid render` or `idlegrid run`.".into();
+        return "No jobs yet. Submit one with `idlegrid map`, `idlegrid render` or `idlegrid run`."
+            .into();
     }
     let owners = jobs.iter().map(|job| job.spec.owner.to_string().chars().count());
     let width = owners.fold("OWNER".len(), usize::max);

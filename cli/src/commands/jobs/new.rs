@@ -23,6 +23,8 @@ pub struct New {
 enum Example {
     /// The smallest loop, with the other keys in comments
     Starter,
+    /// A program that is run for each row of a table
+    Command,
     /// Random numbers and a reduction
     MonteCarlo,
     /// A model that is run for each line of a table
@@ -52,6 +54,7 @@ impl Example {
         }
         match self {
             Self::Starter => files!("starter": "job.toml", "kernel.cl"),
+            Self::Command => files!("command": "job.toml", "simulate.py", "cases.csv"),
             Self::MonteCarlo => files!("monte-carlo": "job.toml", "kernel.cl"),
             Self::Sweep => files!("sweep": "job.toml", "kernel.cl", "cases.csv"),
             Self::Search => files!("search": "job.toml", "kernel.cl"),
@@ -78,17 +81,20 @@ impl New {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let (first, result) = match self.from {
-            Example::Filter => ("    python3 make_data.py\n", "npy"),
-            Example::Heat => ("    python3 make_plate.py\n", "npy"),
-            Example::Mandelbrot => ("", "png"),
-            Example::Sweep | Example::Life | Example::Integrate | Example::Queens => ("", "csv"),
-            _ => ("", "npy"),
+            Example::Filter => ("    python3 make_data.py\n", "result.npy"),
+            Example::Heat => ("    python3 make_plate.py\n", "result.npy"),
+            Example::Command => ("", "results"),
+            Example::Mandelbrot => ("", "result.png"),
+            Example::Sweep | Example::Life | Example::Integrate | Example::Queens => {
+                ("", "result.csv")
+            }
+            _ => ("", "result.npy"),
         };
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         Ok(Outcome {
             text: format!(
                 "Wrote {}. In that folder:\n\n{first}    idlegrid check job.toml\n    \
-                 idlegrid run job.toml -o result.{result}",
+                 idlegrid run job.toml -o {result}",
                 paths.join(", ")
             ),
             json: json!({"job_file": paths[0], "files": paths}),

@@ -7,7 +7,9 @@ use clap::Args;
 use idlegrid_console::Outcome;
 use idlegrid_runner::flags::RenderFlags;
 use idlegrid_runner::input::job_file;
+use idlegrid_runner::private_grid::AgentFlags;
 use idlegrid_runner::run::RunFlags;
+use idlegrid_runner::tasks::CommandRun;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Args)]
@@ -27,6 +29,9 @@ pub struct Run {
     job: PathBuf,
     #[command(flatten)]
     run: RunFlags,
+    /// Run a command's tasks as you, unconfined
+    #[arg(long, help_heading = AgentFlags::HEADING)]
+    no_sandbox: bool,
 }
 
 impl Render {
@@ -37,8 +42,14 @@ impl Render {
 }
 
 impl Run {
-    pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
+    pub async fn run(self, is_json: bool, stop: CancellationToken) -> Result<Outcome> {
         let (spec, upload) = job_file::read(&self.job)?;
+        if spec.kind.has_tasks() {
+            let folder = job_file::folder_of(&self.job)?;
+            let command =
+                CommandRun { spec, folder, output: None, has_sandbox: !self.no_sandbox, is_json };
+            return self.run.run_command(command, stop).await;
+        }
         self.run.run(spec, upload, stop).await
     }
 }

@@ -15,7 +15,9 @@ use idlegrid_kernels::custom::KERNEL;
 use self::compare::is_close;
 pub use self::trial::{Sample, sample};
 use crate::array::ArrayReader;
-use crate::kind::{Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results, Sliced};
+use crate::kind::{
+    Assembler, Coverage, Gaps, InOrder, Kind, Plan, Planned, Prepared, Results, Sliced,
+};
 use crate::opencl::body::Body;
 use crate::opencl::layout::{Layout, block_length};
 pub use crate::opencl::source::{MAX_SOURCE_BYTES, files_included};
@@ -25,8 +27,8 @@ use crate::opencl::{USUAL_OPERATIONS, program};
 const RESIDENT_BYTES: u64 = 64 << 20;
 
 impl Kind for KernelSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader).map(Planned::Kernel)
     }
 
     fn operations(&self, _job: &Prepared) -> f64 {

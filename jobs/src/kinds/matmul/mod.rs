@@ -25,7 +25,7 @@ use self::pack::{pack_columns, pack_rows};
 use self::product::outputs;
 use crate::array::{Array, ArrayReader, npy};
 use crate::kind::{
-    Assembler, Coverage, Gaps, InOrder, Kind, Plan, Prepared, Results, Sliced, fill_value,
+    Assembler, Coverage, Gaps, InOrder, Kind, Plan, Planned, Prepared, Results, Sliced, fill_value,
 };
 
 /// With these a block is some ten milliseconds of a core, and a panel a few MiB. Where the product is
@@ -40,8 +40,8 @@ const BAND: u64 = 4;
 const RESIDENT_BYTES: u64 = 128 << 20;
 
 impl Kind for MatmulSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        plan(self, reader)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        plan(self, reader).map(Planned::Kernel)
     }
 
     fn operations(&self, job: &Prepared) -> f64 {

@@ -16,12 +16,12 @@ use idlegrid_render::Display;
 
 use crate::array::ArrayReader;
 use crate::kind::{
-    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Plan, Prepared, Results,
+    Assembler, Canvas, Coverage, Gaps, InOrder, Kind, Picture, Planned, Prepared, Results,
 };
 
 impl Kind for RenderSpec {
-    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
-        planning::plan(self, reader.upload, reader.drafts)
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Planned> {
+        planning::plan(self, reader.upload, reader.drafts).map(Planned::Kernel)
     }
 
     fn operations(&self, job: &Prepared) -> f64 {

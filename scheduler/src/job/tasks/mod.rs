@@ -4,14 +4,19 @@
 //! about copies. Short tasks are batched like any other blocks.
 
 mod durations;
+mod retries;
 mod suspensions;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::DeviceId;
+use idlegrid_common::{DeviceId, HostId, RangeSet};
 
 pub(crate) use self::durations::Durations;
+use self::retries::Retries;
 use self::suspensions::Suspensions;
+use super::TaskSetup;
+use crate::Obstacle;
 use crate::fleet::{Device, Workers};
 
 /// A task that should take this many seconds is long. A round trip between two such tasks costs next to nothing.
@@ -27,9 +32,57 @@ pub(crate) struct Tasks {
     pub suspensions: Suspensions,
     /// When a task was last leased.
     pub leased_at: Duration,
+    pub retries: Retries,
+    /// Whether more tasks may be added.
+    pub is_open: bool,
+    runs_once: bool,
+    /// The hosts that get no more of the job, and why.
+    excluded: BTreeMap<HostId, Obstacle>,
 }
 
 impl Tasks {
+    pub fn new(TaskSetup { open_with, runs_once, .. }: TaskSetup) -> Self {
+        Self { is_open: open_with.is_some(), runs_once, ..Self::default() }
+    }
+
+    pub fn exclude(&mut self, host: HostId, why: Obstacle) {
+        self.excluded.insert(host, why);
+    }
+
+    /// Why a host gets no more of the job, if it does not.
+    pub fn exclusion(&self, host: HostId) -> Option<Obstacle> {
+        self.excluded.get(&host).copied()
+    }
+
+    /// The `free` tasks that a host should not be given while there are others: the suspended ones, and those
+    /// that have failed on it.
+    pub fn to_lease_last(&self, host: HostId, free: &RangeSet, now: Duration) -> RangeSet {
+        let mut last = self.suspensions.among(free, now);
+        let failed = self.retries.to_avoid(host, free, now);
+        if last.len() + failed.len() < free.len() || !self.runs_once {
+            last.extend(failed.iter());
+        }
+        last
+    }
+
+    /// Whether every `free` task is kept from a host for now. A task that must run once is kept for the host that
+    /// has suspended it, and a task that has just failed on this host is kept for another, if there is one.
+    pub fn are_kept_for_others(
+        &self,
+        host: HostId,
+        free: &RangeSet,
+        has_other_host: impl FnOnce() -> bool,
+        now: Duration,
+    ) -> bool {
+        let mut kept =
+            if self.runs_once { self.suspensions.among(free, now) } else { RangeSet::default() };
+        let failed = self.retries.to_avoid(host, free, now);
+        if !failed.is_empty() && has_other_host() {
+            kept.extend(failed.iter());
+        }
+        !kept.is_empty() && kept.len() == free.len()
+    }
+
     /// Whether a task on this device is long. Until one has ended, all count as long.
     pub fn is_long_on(&self, device: DeviceId) -> bool {
         self.durations.expected(device).is_none_or(|seconds| seconds >= LONG_SECONDS)

@@ -39,7 +39,8 @@ impl Suspensions {
     }
 
     /// The suspended tasks among those that are `free`.
-    pub fn among(&self, free: &RangeSet) -> RangeSet {
-        self.0.keys().map(|&position| block(position)).filter(|&task| free.covers(task)).collect()
+    pub fn among(&self, free: &RangeSet, now: Duration) -> RangeSet {
+        let current = self.0.iter().filter(|(_, suspension)| suspension.until > now);
+        current.map(|(&position, _)| block(position)).filter(|&task| free.covers(task)).collect()
     }
 }

@@ -66,10 +66,16 @@ extractor!(Member, |parts, app| person(parts, app, Role::Volunteer).await.map(Se
 extractor!(Submitter, |parts, app| person(parts, app, Role::Owner).await.map(Self));
 extractor!(Admin, |parts, app| person(parts, app, Role::Admin).await.map(Self));
 
+/// The part of a path that names a job. The path may have other parameters too.
+#[derive(serde::Deserialize)]
+struct JobPath {
+    id: JobId,
+}
+
 extractor!(OwnJob, |parts, app| {
     let owner = person(parts, app, Role::Owner).await?;
     let path = Path::from_request_parts(parts, app).await;
-    let Path(id) = path.map_err(|error| ApiError::Malformed(error.body_text()))?;
+    let Path(JobPath { id }) = path.map_err(|error| ApiError::Malformed(error.body_text()))?;
     let uid = parts.headers.get(JOB_HEADER).map(|uid| uid.to_str().unwrap_or_default());
     app.grid.statuses.allow_access(&owner, id, uid).await.map(|()| Self(id, owner))
 });

@@ -11,8 +11,9 @@ use utoipa::IntoParams;
 
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
+use crate::blobs::Sender;
 use crate::http::auth::Submitter;
-use crate::http::wire::body;
+use crate::http::wire::body::{self, JsonBody};
 use crate::http::wire::download::File;
 use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
@@ -76,12 +77,36 @@ pub async fn get_file(
     };
     let Some(bytes) = (if is_usable { blobs.size(digest).await? } else { None }) else {
         return Ok(Json(FileStatus {
-            bytes: blobs.received(person.id, digest).await?,
+            bytes: blobs.received(Sender::Account(person.id), digest).await?,
             stored: false,
         }));
     };
     app.grid.store.want_file(person.id, digest, bytes).await?;
     Ok(Json(FileStatus { bytes, stored: true }))
+}
+
+/// Ask which of some files the server has whole from the caller.
+///
+/// A job can name those in its field `stored`, unless the last job that uses one is deleted first.
+#[utoipa::path(post, path = "/api/v1/files/stored", tag = "files", security(("api_token" = ["owner"])),
+    request_body(content = Vec<String>, description = "The BLAKE3 hashes of up to 900 files"),
+    responses((status = OK, description = "The hashes of those that it has", body = Vec<String>)))]
+pub async fn find_stored_files(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    JsonBody(digests): JsonBody<Vec<Digest>>,
+) -> Result<Json<Vec<Digest>>, ApiError> {
+    let mut stored = Vec::new();
+    for digest in digests {
+        let known =
+            app.grid.store.account_file(person.id, digest).await?.filter(|file| file.stored);
+        if let Some(file) = known
+            && app.grid.blobs.size(digest).await? == Some(file.bytes)
+        {
+            stored.push(digest);
+        }
+    }
+    Ok(Json(stored))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -124,7 +149,9 @@ pub async fn put_file(
         let blobs = &app.grid.blobs;
         let _slot = slot;
         let _guard = guard;
-        let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
+        let outcome = blobs
+            .receive(Sender::Account(person.id), digest, (offset.unwrap_or(0), size), body)
+            .await;
         let store = &app.grid.store;
         match outcome {
             Ok(FileStatus { stored: true, bytes }) => {
@@ -137,7 +164,7 @@ pub async fn put_file(
                     .record_partial_upload(
                         person.id,
                         digest,
-                        blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
+                        blobs.received(Sender::Account(person.id), digest).await?.max(LEAST_CHARGE),
                     )
                     .await?
             }

@@ -10,7 +10,6 @@ use axum::body::Body;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{FromRequest, Multipart, Request};
 use futures_util::{StreamExt, TryStreamExt};
-use idlegrid_api::spec::JobSpec;
 use idlegrid_common::{Digest, decode_text};
 use idlegrid_files::{Draft, Upload};
 use serde::de::DeserializeOwned;
@@ -18,11 +17,10 @@ use tokio::time::timeout;
 
 use super::files;
 use crate::api_error::ApiError;
-use crate::blobs::write_stream;
+use crate::blobs::{BlobGuard, write_stream};
 use crate::http::App;
 use crate::http::wire::body;
 use crate::http::wire::body::SMALL_BYTES;
-use crate::jobs::Submission;
 use crate::store::Person;
 
 /// The most bytes that the parser may have read and not yet handed over. With no limit, it would buffer a part's
@@ -33,6 +31,15 @@ const FILES_IN_MEMORY: usize = 64;
 /// How long the rest of a refused form is still read.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// What a form has.
+pub struct Form {
+    /// Its `spec`, as yet unchecked.
+    pub spec: serde_json::Value,
+    pub upload: Upload,
+    /// Keeps those of its files that are blobs already from being deleted.
+    pub guards: Vec<BlobGuard>,
+}
+
 /// Reads a form, which fails with `excess` beyond `limit` bytes. If `is_allowed` is an error, the form is only
 /// drained, and that error is returned.
 pub async fn read(
@@ -41,7 +48,7 @@ pub async fn read(
     call: Request,
     (limit, excess): (u64, ApiError),
     is_allowed: Result<(), ApiError>,
-) -> Result<Submission, ApiError> {
+) -> Result<Form, ApiError> {
     let (mut form, backlog) = open_form(call, limit, excess).await?;
     let read = match is_allowed {
         Ok(()) => read_form(&mut form, &backlog, app, person).await,
@@ -90,7 +97,7 @@ async fn read_form(
     backlog: &AtomicUsize,
     app: &App,
     person: &Person,
-) -> Result<Submission, ApiError> {
+) -> Result<Form, ApiError> {
     let mut guards = Vec::new();
     let mut spec = None;
     let mut upload = Upload::default();
@@ -99,16 +106,11 @@ async fn read_form(
         backlog.store(0, Ordering::Relaxed);
         match (field.name(), field.file_name().map(str::to_owned)) {
             (Some("spec"), name) => {
-                let read = JobSpec::read(
-                    match name.filter(|name| name.to_lowercase().ends_with(".toml")) {
-                        Some(name) => {
-                            toml::from_str(&decode_text(&read_small(field, "spec").await?))
-                                .map_err(|error| ApiError::BadJob(format!("{name}: {error}")))?
-                        }
-                        None => read_json(field, "spec").await?,
-                    },
-                );
-                spec = Some(read.map_err(|error| ApiError::BadJob(format!("spec: {error}")))?);
+                spec = Some(match name.filter(|name| name.to_lowercase().ends_with(".toml")) {
+                    Some(name) => toml::from_str(&decode_text(&read_small(field, "spec").await?))
+                        .map_err(|error| ApiError::BadJob(format!("{name}: {error}")))?,
+                    None => read_json(field, "spec").await?,
+                });
             }
             (Some("stored"), None) => {
                 for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
@@ -141,7 +143,7 @@ async fn read_form(
         }
     }
     let spec = spec.ok_or_else(|| ApiError::Malformed("the form has no field `spec`".into()))?;
-    Ok(Submission { spec, upload, guards, key: None })
+    Ok(Form { spec, upload, guards })
 }
 
 async fn read_small(mut field: Field<'_>, name: &str) -> Result<Vec<u8>, ApiError> {

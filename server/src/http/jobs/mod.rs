@@ -1,7 +1,7 @@
 //! The routes about jobs. This file lists, reads, changes and deletes them.
 
 pub mod files;
-mod form;
+pub mod form;
 pub mod inputs;
 pub mod progress;
 pub mod results;
@@ -80,9 +80,13 @@ pub async fn get_job(
     OwnJob(id, _): OwnJob,
     Query(query): Query<WaitQuery>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    let wait = Duration::try_from_secs_f64(query.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
-        .unwrap_or_default();
-    Ok(Json(app.grid.statuses.get(id, wait).await?))
+    Ok(Json(app.grid.statuses.get(id, wait_time(query.wait)).await?))
+}
+
+/// How long a call that asks to `wait` so many seconds is kept waiting.
+pub fn wait_time(wait: Option<f64>) -> Duration {
+    Duration::try_from_secs_f64(wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
+        .unwrap_or_default()
 }
 
 /// Delete a job that has ended.

@@ -1,5 +1,6 @@
 //! What a job has made: its result, and an animation's frames.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -8,7 +9,7 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use idlegrid_api::spec::LAST_FRAME;
-use idlegrid_api::{Format, Frame, Page, PartialResult};
+use idlegrid_api::{Format, Frame, JobState, Page, PartialResult};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -18,6 +19,7 @@ use crate::http::auth::OwnJob;
 use crate::http::wire::download;
 use crate::http::wire::download::File;
 use crate::http::wire::paging::Paging;
+use crate::jobs::tasks::archive;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -33,7 +35,7 @@ pub struct ResultQuery {
 /// Download a job's result, or one of its frames.
 ///
 /// An animation's result is a zip of its frames in that format; if it was cancelled or has failed, of those
-/// that had ended. Except for CSV and zips, the `ETag` is the BLAKE3 hash of the file.
+/// that had ended. That of a command is a zip with `stdout.txt`, `files/` and any `failures.txt`. Except for CSV and zips, the `ETag` is the BLAKE3 hash of the file.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job"), ResultQuery),
     responses(
@@ -83,6 +85,13 @@ pub async fn get_result(
                 files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
             }
             (format!("{stem}{suffix}.{format}.zip"), download::send_as_zip(blobs, None, files))
+        }
+        (None, None) if job.tasks.is_some() => {
+            if job.state != JobState::Done && partial.is_none() {
+                return Err(none());
+            }
+            let entries = archive::entries(Arc::clone(&app.grid.tasks), blobs, id);
+            (format!("{stem}{suffix}.zip"), download::send_entries(entries))
         }
         (None, None) => {
             let stored_as = if format == Format::Csv { Format::Npy } else { format };

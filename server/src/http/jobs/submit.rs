@@ -9,8 +9,9 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, LOCATION};
 use axum::response::{IntoResponse, Response};
-use idlegrid_api::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
+use idlegrid_api::spec::{Hosts, JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
 use idlegrid_api::{JobStatus, MAX_UPLOAD_BYTES};
+use idlegrid_common::words::parse_error;
 use idlegrid_files::Upload;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -68,18 +69,23 @@ pub async fn submit_job(
         Some(key) => store.job_for_key(person.id, key).await?.is_some(),
         None => false,
     };
-    let limit = match quota
-        .storage_left()
-        .saturating_add(if is_repeat { person.quotas.storage } else { 0 })
-        .saturating_add(SPARE_BYTES)
-    {
+    let limit = upload_limit(&quota, if is_repeat { person.quotas.storage } else { 0 });
+    let is_allowed = if is_repeat { Ok(()) } else { quota.check_job() };
+    let form::Form { spec, upload, guards } =
+        form::read(&app, &person, call, limit, is_allowed).await?;
+    submit(&app, &person, jobs::Submission { spec: read_spec(spec)?, upload, guards, key }).await
+}
+
+/// The most bytes that a form may have, given `more` than the account has free, and the error for a larger one.
+pub fn upload_limit(quota: &Quota, more: u64) -> (u64, ApiError) {
+    match quota.storage_left().saturating_add(more).saturating_add(SPARE_BYTES) {
         limit @ ..MAX_UPLOAD_BYTES => (limit, quota.storage_exceeded()),
         _ => (MAX_UPLOAD_BYTES, files::too_large()),
-    };
-    let submission =
-        form::read(&app, &person, call, limit, if is_repeat { Ok(()) } else { quota.check_job() })
-            .await?;
-    submit(&app, &person, jobs::Submission { key, ..submission }).await
+    }
+}
+
+fn read_spec(keys: Value) -> Result<JobSpec, ApiError> {
+    JobSpec::read(keys).map_err(|error| ApiError::BadJob(format!("spec: {error}")))
 }
 
 /// Run a job again, as a new job with the same files.
@@ -106,12 +112,21 @@ pub async fn rerun_job(
             text => body::parse(&text).map_err(ApiError::Malformed)?,
         };
     let (old, files) = inputs::stored(&app, id).await?;
+    if matches!(&old.kind, JobKind::Command(command) if command.open) {
+        // Its later items are in no file of its own, so they are copied. Only its tasks' limits can change.
+        let changes = serde_json::from_value(changes.unwrap_or_default().into());
+        let changes = changes.map_err(|error| ApiError::BadJob(parse_error(&error.to_string())))?;
+        let copy = jobs::Copy { changes, with_results: false, key };
+        return Ok(created(grid.intake.copy(&person, id, copy).await?));
+    }
+    // On trusted hosts a program's `verify` was never its owner's choice.
+    let is_verify_unnamed = old.kind.has_tasks() && old.hosts != Some(Hosts::Any);
     let old = serde_json::to_value(old).and_then(serde_json::from_value);
     let mut keys: Map<String, Value> = old.map_err(anyhow::Error::from)?;
+    keys.retain(|key, _| !(is_verify_unnamed && key == "verify"));
     keys.extend(changes.unwrap_or_default());
     keys.retain(|_, value| !value.is_null());
-    let spec =
-        JobSpec::read(keys.into()).map_err(|error| ApiError::BadJob(format!("spec: {error}")))?;
+    let spec = read_spec(keys.into())?;
 
     let mut upload = Upload::default();
     let mut guards = Vec::new();
@@ -136,12 +151,17 @@ async fn submit(
     if matches!(spec.kind, JobKind::Sleep(_)) && !app.settings.takes_sleep_jobs {
         return Err(ApiError::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
     }
-    let (job, replayed) = match app.grid.intake.submit(person, submission).await? {
+    Ok(created(app.grid.intake.submit(person, submission).await?))
+}
+
+/// The reply to a call that has made a job.
+pub fn created(submitted: Submitted) -> Response {
+    let (job, replayed) = match submitted {
         Submitted::New(job) => (job, None),
         Submitted::Again(job) => (job, Some([("idempotent-replayed", "true")])),
     };
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", job.id))], replayed, Json(job))
-        .into_response())
+    (StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", job.id))], replayed, Json(job))
+        .into_response()
 }
 
 /// Download the built-in scene, to try the grid with.

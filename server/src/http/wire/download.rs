@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http_range_header::parse_range_header_with_max_ranges;
 use idlegrid_api::Format;
 use idlegrid_common::{Digest, RangeSet};
-use idlegrid_files::{Bundle, Content};
+use idlegrid_files::{Bundle, Content, Entry};
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::array::npy::Header;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -106,11 +106,22 @@ pub fn send_as_zip(
 ) -> Response {
     let runtime = tokio::runtime::Handle::current();
     let open = move |digest| runtime.block_on(blobs.content(digest)).map_err(std::io::Error::other);
-    let files = files.into_iter().map(move |(name, digest)| Ok((name, open(digest)?)));
-    let pieces =
-        stream::unfold(Bundle::new(first.map(Ok).into_iter().chain(files)), |mut bundle| async {
-            spawn_blocking(|| Some((bundle.next()?, bundle))).await.ok()?
-        });
+    let files = files.into_iter().map(move |(name, digest)| Ok(Entry::whole(name, open(digest)?)));
+    send_entries(
+        first.map(|(name, content)| Ok(Entry::whole(name, content))).into_iter().chain(files),
+    )
+}
+
+/// Sends a zip of these entries. They are asked for on a thread that may block.
+pub fn send_entries(
+    entries: impl Iterator<Item = std::io::Result<Entry>> + Send + 'static,
+) -> Response {
+    let pieces = stream::unfold(Bundle::new(entries), |mut bundle| async {
+        // Small entries give no bytes until several have been deflated.
+        let next =
+            || Some((bundle.find(|piece| !piece.as_ref().is_ok_and(Vec::is_empty))?, bundle));
+        spawn_blocking(next).await.ok()?
+    });
     ([(CONTENT_TYPE, "application/zip")], Body::from_stream(pieces)).into_response()
 }
 

@@ -1,13 +1,12 @@
 //! The command line and the environment of a kernel process.
 
-use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::process::Command;
 
 use super::Sandbox;
+use crate::child_processes::own_program;
 use crate::hardware::{Icd, Priority, ProcessOptions};
 
 /// The first argument that makes `idlegrid` or `idlegrid-agent` act as a kernel process. A number
@@ -25,17 +24,11 @@ const CACHE_VARIABLES: [&str; 5] = [
     "AMD_COMGR_CACHE_DIR",
 ];
 
-/// This program's path. It is read once, because Linux no longer gives it after an upgrade has
-/// replaced the file.
-pub(super) static PROGRAM: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| std::env::current_exe().ok());
-
 pub(super) fn build(
     process_options: &ProcessOptions,
     sandbox: Option<&Sandbox>,
 ) -> Result<Command> {
-    let mut command =
-        Command::new(PROGRAM.as_ref().context("cannot find this program's own file")?);
+    let mut command = Command::new(own_program()?);
     command.arg(CHILD_FLAG).stdout(Stdio::piped()).kill_on_drop(true);
     if let Some(sandbox) = sandbox {
         idlegrid_sandbox::isolate(command.as_std_mut(), &sandbox.scratch);

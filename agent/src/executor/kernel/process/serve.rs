@@ -2,23 +2,22 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
-use std::sync::{LazyLock, mpsc};
+use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use idlegrid_common::{JobId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
-use super::command::{CHILD_FLAG, LOWEST_PRIORITY_FLAG, PROGRAM};
+use super::command::{CHILD_FLAG, LOWEST_PRIORITY_FLAG};
 use super::messages::Envelope;
 use super::{DeviceSetup, Reply, Request};
 
-/// Call this first in `main`. If this process was started as a kernel process, it serves requests
+/// If this process was started as a kernel process, it serves requests
 /// and never returns.
 pub fn serve_if_kernel_process() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|argument| argument != CHILD_FLAG) {
-        LazyLock::force(&PROGRAM);
         return;
     }
     let arguments: Vec<_> = arguments.collect();

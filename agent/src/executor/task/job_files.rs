@@ -1,0 +1,134 @@
+//! A job as a PC's slots know it, and the files that all its tasks share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use idlegrid_common::protocol::Grant;
+use idlegrid_common::task::{self, Command, Manifest, is_plain_path};
+use idlegrid_common::{Abilities, JobId};
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+
+use super::launcher::copy_input;
+use super::transfer::TaskAddress;
+use crate::context::AgentContext;
+use crate::input_file::InputFile;
+
+const MAX_MANIFEST_BYTES: u64 = 32 << 20;
+/// How many of a task's files are downloaded at a time.
+pub const PARALLEL_DOWNLOADS: usize = 4;
+
+pub struct Job {
+    pub id: JobId,
+    pub command: Command,
+    /// What each task takes. `memory` is `None` if the job does not say.
+    pub cores: u32,
+    pub memory: Option<u64>,
+    manifest: InputFile,
+    shared: OnceCell<Arc<SharedFiles>>,
+}
+
+/// A job's shared inputs, in a folder that is deleted with this.
+pub struct SharedFiles {
+    folder: TempDir,
+    /// Smallest first.
+    pub files: Vec<task::InputFile>,
+    pub folders: Vec<String>,
+    /// The program for this platform, if the job has one of its own.
+    pub program: Option<String>,
+}
+
+impl SharedFiles {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+/// Fails unless a path that the server has sent stays within a task's folder.
+pub fn check_path(path: &str) -> Result<()> {
+    ensure!(
+        is_plain_path(path) && !(cfg!(windows) && path.contains(['\\', ':'])),
+        "{path:?} cannot be a file's name here"
+    );
+    Ok(())
+}
+
+impl Job {
+    /// The server should lease only jobs that fit a device with these `abilities`, but is not trusted to.
+    pub fn new(grant: &Grant, abilities: &Abilities, manifest: InputFile) -> Result<Self> {
+        let command = grant.work.command().context("the job has no command")?;
+        let features = command.features(&grant.label.owner);
+        let needs = idlegrid_common::Needs { features, ..grant.work.needs.clone() };
+        if let Some(lack) = abilities.lack(&needs) {
+            bail!("this PC lacks {lack}");
+        }
+        command.checkpoint.as_deref().map(check_path).transpose()?;
+        ensure!(manifest.length <= MAX_MANIFEST_BYTES, "the job has too many files");
+        let memory = Some(needs.memory).filter(|&bytes| bytes > 0);
+        Ok(Self {
+            id: grant.lease.job_id,
+            command: command.clone(),
+            cores: needs.cores,
+            memory,
+            manifest,
+            shared: OnceCell::new(),
+        })
+    }
+
+    /// Whether it is the same job. A restored grid can give a job's id to another.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.id, &self.command, &self.manifest.path)
+            == (other.id, &other.command, &other.manifest.path)
+    }
+
+    /// The shared files, which the first caller downloads and copies into a new folder in `parent`. They are copies,
+    /// so that nothing that a task does can change the cache.
+    pub async fn shared(
+        &self,
+        agent: &AgentContext,
+        task: TaskAddress,
+        parent: &Path,
+    ) -> Result<Arc<SharedFiles>> {
+        let fetch = async || {
+            let manifest: Manifest =
+                serde_json::from_slice(&tokio::fs::read(&self.manifest.path).await?)?;
+            let Manifest { mut files, mut programs, folders } = manifest;
+            let program = programs.remove(&task::platform());
+            if let Some(program) = &program {
+                // The command's own program is for another platform, and is not needed.
+                let replaced = self.command.words[0].trim_start_matches("./");
+                files.retain(|file| file.path != replaced && file.path != program.path);
+                files.push(program.clone());
+            }
+            files.sort_by_key(|file| file.bytes);
+            files
+                .iter()
+                .map(|file| &file.path)
+                .chain(&folders)
+                .try_for_each(|path| check_path(path))?;
+            let folder = tempfile::Builder::new().prefix("job-").tempdir_in(parent)?;
+            let copies: Vec<_> = files
+                .iter()
+                .map(|file| fetch_copy(agent, task, file.clone(), folder.path().into()))
+                .collect();
+            stream::iter(copies).buffer_unordered(PARALLEL_DOWNLOADS).try_collect::<()>().await?;
+            let program = program.map(|file| format!("./{}", file.path));
+            anyhow::Ok(Arc::new(SharedFiles { folder, files, folders, program }))
+        };
+        self.shared.get_or_try_init(fetch).await.cloned()
+    }
+}
+
+async fn fetch_copy(
+    agent: &AgentContext,
+    task: TaskAddress,
+    file: task::InputFile,
+    folder: PathBuf,
+) -> Result<()> {
+    let cached = task.fetch(agent, file.digest).await?;
+    let copy = move || copy_input(&{ cached }.path, &folder.join(&file.path), &file);
+    spawn_blocking(copy).await?.map(drop).context("cannot copy an input")
+}

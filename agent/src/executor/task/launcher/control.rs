@@ -1,0 +1,162 @@
+//! Starts, freezes and kills a task's processes, and keeps its clock.
+
+use std::io;
+use std::process::{Child, Command};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use idlegrid_sandbox::tasks::{Exit, ProcessTree};
+
+use crate::executor::task::messages::Pace;
+
+pub struct Control {
+    pub tree: ProcessTree,
+    state: Mutex<State>,
+    /// Notified when tasks may run again.
+    released: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    pace: Pace,
+    /// Whether tasks have used more than their share of the CPU, and must wait.
+    is_throttled: bool,
+    is_shut_down: bool,
+    /// How many tasks have been started.
+    tasks: u64,
+    running: Option<Running>,
+}
+
+#[derive(Default)]
+struct Running {
+    /// How long it ran before it was last stopped, and since when it has been running again.
+    earlier: Duration,
+    since: Option<Instant>,
+    peak_memory: u64,
+    /// Why it was killed.
+    cause: Option<String>,
+}
+
+impl Running {
+    fn time(&self) -> Duration {
+        self.earlier + self.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
+impl State {
+    fn is_held(&self) -> bool {
+        self.pace.is_frozen || self.is_throttled || self.is_shut_down
+    }
+}
+
+/// How a task's processes ended.
+pub struct Ended {
+    pub exit: Exit,
+    pub time: Duration,
+    /// Why the launcher killed them, if it did.
+    pub cause: Option<String>,
+}
+
+/// What the watchdog sees at one moment.
+pub struct Snapshot {
+    pub pace: Pace,
+    /// Identifies the task that is running, or else the last one.
+    pub task: u64,
+    /// How long that has run, if it is running.
+    pub time: Option<Duration>,
+}
+
+impl Control {
+    pub fn new(tree: ProcessTree) -> Self {
+        Self { tree, state: Mutex::default(), released: Condvar::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts a task, once tasks may run. The lock is held meanwhile, so that a freeze cannot miss the new process.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let waiting = self.released.wait_while(self.state(), |state| state.is_held());
+        let mut state = waiting.unwrap_or_else(PoisonError::into_inner);
+        let since = Some(Instant::now());
+        let child = self.tree.spawn(command)?;
+        state.tasks += 1;
+        state.running = Some(Running { since, ..Running::default() });
+        Ok(child)
+    }
+
+    pub fn wait(&self, child: Child) -> io::Result<Ended> {
+        let mut exit = self.tree.wait(child)?;
+        let running = self.state().running.take().unwrap_or_default();
+        exit.peak_memory = exit.peak_memory.max(running.peak_memory);
+        Ok(Ended { exit, time: running.time(), cause: running.cause })
+    }
+
+    /// Waits while tasks are frozen.
+    pub fn wait_until_thawed(&self) {
+        drop(self.released.wait_while(self.state(), |state| state.pace.is_frozen));
+    }
+
+    pub fn set_pace(&self, pace: Pace) {
+        self.change(|state| state.pace = pace);
+    }
+
+    /// A task can have itself woken by a timer, so this is called at every tick, and stops it again.
+    pub fn set_throttled(&self, is_throttled: bool) {
+        self.change(|state| state.is_throttled = is_throttled);
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut State)) {
+        let mut state = self.state();
+        edit(&mut state);
+        let is_held = state.is_held();
+        match &mut state.running {
+            Some(running) if is_held => {
+                self.tree.freeze();
+                running.earlier = running.time();
+                running.since = None;
+            }
+            Some(running) if running.since.is_none() => {
+                running.since = Some(Instant::now());
+                self.tree.thaw();
+            }
+            _ => {}
+        }
+        self.released.notify_all();
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.state();
+        Snapshot {
+            pace: state.pace,
+            task: state.tasks,
+            time: state.running.as_ref().map(Running::time),
+        }
+    }
+
+    /// Records the memory of a task, unless it has ended.
+    pub fn note_memory(&self, task: u64, bytes: u64) {
+        let state = &mut *self.state();
+        if let Some(running) = state.running.as_mut().filter(|_| state.tasks == task) {
+            running.peak_memory = running.peak_memory.max(bytes);
+        }
+    }
+
+    /// Kills a task, unless it has ended. `None` means whichever is running. The `cause` follows "the task".
+    pub fn kill(&self, task: Option<u64>, cause: String) {
+        let state = &mut *self.state();
+        if let Some(running) =
+            state.running.as_mut().filter(|_| task.is_none_or(|it| it == state.tasks))
+        {
+            running.cause.get_or_insert(cause);
+            self.tree.kill();
+        }
+    }
+
+    /// Kills any task, and lets no other start.
+    pub fn shut_down(&self) {
+        self.state().is_shut_down = true;
+        self.tree.kill();
+    }
+}

@@ -1,0 +1,377 @@
+//! What the slots of one PC share: its cores, its memory, its jobs' files, and the tasks that are suspended.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use idlegrid_common::protocol::{DeviceInfo, Grant, MAX_DEVICES, MAX_SLOTS};
+use idlegrid_common::task::{self, Access};
+use idlegrid_common::{Abilities, DeviceIndex, Features, Programs, words};
+use idlegrid_leases::SuspendedTasks;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::{Instant, sleep};
+
+use super::Started;
+use super::handle::{Launcher, Options};
+use super::job_files::{Job, SharedFiles};
+use super::messages::{Request, Setup};
+use super::run::Slot;
+use super::transfer::TaskAddress;
+use super::{launcher, probe};
+use crate::context::AgentContext;
+use crate::discovery::rough;
+use crate::input_file::InputFile;
+use crate::{Hardware, Limits, Priority, cores, until};
+
+/// The server limits the calls and the connections of a volunteer's host, so that has at most this many slots.
+const MAX_VOLUNTEER_SLOTS: usize = 32;
+/// Memory is reserved in units of this size.
+const MEMORY_UNIT: u64 = 1 << 20;
+/// Suspended tasks are killed once less than this share of the PC's memory is available.
+const SCARCE_MEMORY: f64 = 0.1;
+/// How often the PC's memory is read while tasks are suspended, and how often the server is asked about them.
+const MEMORY_CHECK: Duration = Duration::from_secs(1);
+const WANTED_CHECK: Duration = Duration::from_secs(15);
+
+/// What decides whether a PC has slots, and what they may run.
+pub struct SlotOptions<'a> {
+    pub limits: &'a Limits,
+    pub priority: Priority,
+    /// Whether the PC joined by a trusted link.
+    pub is_trusted: bool,
+    /// The folder for tasks. Whatever is in it is deleted.
+    pub folder: PathBuf,
+    /// A file of the agent's, which the sandbox must be shown to hide.
+    pub secret: PathBuf,
+}
+
+/// The tasks of one slot that wait for the PC to be idle again.
+pub(super) struct Suspended {
+    pub slot: Arc<Slot>,
+    pub started: Vec<Started>,
+    pub jobs: Vec<Arc<Job>>,
+    pub leases: SuspendedTasks,
+    pub since: Instant,
+}
+
+pub struct Slots {
+    /// One for each of the CPU's threads that are lent.
+    pub count: usize,
+    /// The CPU's position among the lent devices.
+    pub cpu_index: usize,
+    cpu: Hardware,
+    pub(super) folder: PathBuf,
+    /// The limits under which they were made.
+    limits: Limits,
+    has_lowest_priority: bool,
+    /// The bytes that all tasks together may use.
+    memory: u64,
+    free_cores: Semaphore,
+    free_memory: Semaphore,
+    /// The memory that each slot's task uses now.
+    memory_in_use: Mutex<BTreeMap<usize, u64>>,
+    jobs: Mutex<Vec<Weak<Job>>>,
+    /// Whether any slot has had a task in this active period. Until then only the first asks for work.
+    has_demand: watch::Sender<bool>,
+    suspended: Mutex<BTreeMap<usize, Suspended>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Fails with the reason why a PC whose limits allow programs cannot run them.
+pub async fn check_sandbox(options: &SlotOptions<'_>) -> Result<()> {
+    launcher::delete_folder(&options.folder);
+    std::fs::create_dir_all(&options.folder)
+        .with_context(|| format!("cannot make {}", options.folder.display()))?;
+    if options.limits.program_sandbox {
+        return probe::prove_sandbox(&options.folder, &options.secret).await;
+    }
+    ensure!(
+        options.is_trusted,
+        "`program_sandbox` may be false only on a PC that joined by a trusted link"
+    );
+    Ok(())
+}
+
+impl Slots {
+    /// The slots of the CPU that has this index among the lent devices. Call [`check_sandbox`] first.
+    pub fn new(options: SlotOptions, cpu_index: usize, cpu: &Hardware) -> Arc<Self> {
+        let SlotOptions { limits, priority, is_trusted, folder, .. } = options;
+        let count = cpu.threads().min(if is_trusted { MAX_SLOTS } else { MAX_VOLUNTEER_SLOTS });
+        let memory = cpu.abilities.memory.min(u64::from(u32::MAX) * MEMORY_UNIT);
+        Arc::new(Self {
+            count,
+            cpu_index,
+            cpu: cpu.clone(),
+            folder,
+            limits: limits.clone(),
+            has_lowest_priority: priority == Priority::Lowest,
+            memory,
+            free_cores: Semaphore::new(count),
+            free_memory: Semaphore::new((memory / MEMORY_UNIT) as usize),
+            memory_in_use: Mutex::default(),
+            jobs: Mutex::default(),
+            has_demand: watch::Sender::new(false),
+            suspended: Mutex::default(),
+        })
+    }
+
+    /// Whether new slots for this CPU, under these limits, would be the same.
+    pub fn fit(&self, limits: &Limits, cpu_index: usize, cpu: &Hardware) -> bool {
+        self.limits.lends_same_devices(limits)
+            && (self.cpu_index, self.cpu.threads()) == (cpu_index, cpu.threads())
+    }
+
+    /// The slot with this number, from 0, as a device.
+    ///
+    /// The `n`th slot offers the `n`th part of the PC's cores and memory. So exactly as many slots can take a job's
+    /// tasks as the PC has room for.
+    pub fn hardware(&self, number: usize) -> Hardware {
+        let parts = number + 1;
+        let memory = self.memory / parts as u64;
+        let abilities = Abilities {
+            features: features(&self.limits),
+            programs: Programs::Runs,
+            cores: (self.count / parts) as u32,
+            memory: if number == 0 { memory } else { rough(memory) },
+            disk: self.limits.disk.0,
+            ..Abilities::default()
+        };
+        Hardware { abilities, ..self.cpu.clone() }
+    }
+
+    pub fn info(&self, number: usize) -> DeviceInfo {
+        let index = DeviceIndex((MAX_DEVICES + number) as u8);
+        DeviceInfo { index, name: words::count(self.count, "task slot"), driver: task::platform() }
+    }
+
+    pub(super) fn note_demand(&self) {
+        self.has_demand.send_if_modified(|has_demand| !std::mem::replace(has_demand, true));
+    }
+
+    /// Call it before an active period.
+    pub fn reset_demand(&self) {
+        self.has_demand.send_replace(!lock(&self.suspended).is_empty());
+    }
+
+    /// Waits until the slot with this number should ask for work. A PC that gets no tasks then keeps only one
+    /// connection open for them.
+    pub async fn until_needed(&self, number: usize) {
+        until(&self.has_demand.subscribe(), |&has_demand| has_demand || number == 0).await;
+    }
+
+    /// The share of the lent cores that tasks have reserved.
+    fn busy_share(&self) -> f64 {
+        1.0 - self.free_cores.available_permits() as f64 / self.count as f64
+    }
+
+    /// The share of its time for which the CPU may run kernels. They get what tasks leave, and at least half.
+    pub fn share_for_kernels(&self) -> f64 {
+        (1.0 - self.busy_share()).max(0.5)
+    }
+
+    /// The share of their cores' time that tasks may use. They get at most half of the CPU while it runs a kernel.
+    pub(super) fn share_beside_kernels(&self, agent: &AgentContext) -> f64 {
+        let has_kernel = agent
+            .activity
+            .borrow()
+            .devices
+            .get(self.cpu_index)
+            .is_some_and(|cpu| cpu.job.is_some());
+        if has_kernel { (0.5 / self.busy_share()).min(1.0) } else { 1.0 }
+    }
+
+    /// The job of a grant. All slots get the same one, so that its files are copied once.
+    pub(super) fn job(
+        &self,
+        grant: &Grant,
+        abilities: &Abilities,
+        manifest: InputFile,
+    ) -> Result<Arc<Job>> {
+        let new = Job::new(grant, abilities, manifest)?;
+        let mut jobs = lock(&self.jobs);
+        jobs.retain(|job| job.strong_count() > 0);
+        let known = jobs.iter().filter_map(Weak::upgrade).find(|job| job.is_same_as(&new));
+        Ok(known.unwrap_or_else(|| {
+            let job = Arc::new(new);
+            jobs.push(Arc::downgrade(&job));
+            job
+        }))
+    }
+
+    /// The memory that is set aside for a task whose job does not say what it needs.
+    pub(super) fn memory_per_slot(&self) -> u64 {
+        self.memory / self.count as u64
+    }
+
+    /// Waits until there are cores and memory for a task, and keeps them for as long as the result lives. Tasks of
+    /// different jobs may together need more than the PC has.
+    pub(super) async fn reserve(
+        &self,
+        cores: u32,
+        memory: u64,
+    ) -> [Option<SemaphorePermit<'_>>; 2] {
+        let cores = self.free_cores.acquire_many(cores.min(self.count as u32)).await;
+        let memory =
+            self.free_memory.acquire_many((memory.min(self.memory) / MEMORY_UNIT) as u32).await;
+        [cores.ok(), memory.ok()]
+    }
+
+    /// Counts a slot's task among those that use memory, for as long as the result lives.
+    pub(super) fn count_memory(&self, slot: usize) -> MemoryInUse<'_> {
+        MemoryInUse { slots: self, slot }
+    }
+
+    pub(super) async fn start_launcher(
+        &self,
+        slot: usize,
+        job: &Job,
+        shared: &SharedFiles,
+    ) -> Result<Launcher> {
+        // A task never takes more than half of what is free, and its output is copied once before it is uploaded.
+        let disk = self
+            .limits
+            .disk
+            .0
+            .min(fs4::available_space(&self.folder).map_or(u64::MAX, |free| free / 2));
+        let mut launcher = Launcher::start(Options {
+            parent: &self.folder,
+            shared_inputs: shared.path(),
+            slot,
+            access: &job.command.access,
+            max_file_bytes: disk,
+            is_sandboxed: self.limits.program_sandbox,
+            has_lowest_priority: self.has_lowest_priority,
+        })?;
+        let mut command = job.command.clone();
+        command.max_output = command.max_output.min(disk);
+        if let Some(program) = &shared.program {
+            command.words[0].clone_from(program);
+        }
+        let setup = Setup {
+            command,
+            files: shared.files.clone(),
+            folders: shared.folders.clone(),
+            cores: job.cores,
+            is_held_to_cores: self.count < cores(),
+            memory: job.memory.unwrap_or(self.memory),
+            disk,
+        };
+        launcher.begin(&Request::Open(Box::new(setup))).await?;
+        Ok(launcher)
+    }
+
+    pub(super) fn park(&self, tasks: Suspended) {
+        lock(&self.suspended).insert(tasks.slot.number, tasks);
+    }
+
+    pub(super) fn unpark(&self, slot: usize) -> Option<Suspended> {
+        lock(&self.suspended).remove(&slot)
+    }
+
+    /// Kills every suspended task. They refer to this, so call it before this is dropped.
+    pub fn kill_suspended(&self) {
+        drop(std::mem::take(&mut *lock(&self.suspended)));
+    }
+
+    /// Kills suspended tasks when they have waited too long, when the user needs their memory, or when they are no
+    /// longer wanted. Run it between active periods.
+    pub async fn watch_suspended(&self, agent: &AgentContext) -> Infallible {
+        tokio::join!(self.kill_when_in_the_way(agent), self.kill_when_unwanted(agent));
+        std::future::pending().await
+    }
+
+    async fn kill_when_in_the_way(&self, agent: &AgentContext) {
+        while !lock(&self.suspended).is_empty() {
+            sleep(MEMORY_CHECK).await;
+            let limit = agent.limits.borrow().suspend_for.0;
+            let is_needed = is_memory_scarce();
+            let is_over =
+                |_: &usize, tasks: &mut Suspended| is_needed || tasks.since.elapsed() > limit;
+            let killed: Vec<_> = lock(&self.suspended).extract_if(.., is_over).collect();
+            if !killed.is_empty() {
+                let why = if is_needed {
+                    "the PC needs their memory"
+                } else {
+                    "they have waited too long"
+                };
+                tracing::info!("ending the suspended tasks, since {why}");
+            }
+        }
+    }
+
+    async fn kill_when_unwanted(&self, agent: &AgentContext) {
+        while !lock(&self.suspended).is_empty() {
+            sleep(WANTED_CHECK).await;
+            let address =
+                |it: &Started| TaskAddress { job_id: it.run.job_id, position: it.run.range.start };
+            let latest =
+                |(&slot, tasks): (&usize, &Suspended)| Some((slot, address(tasks.started.last()?)));
+            let tasks: Vec<_> = lock(&self.suspended).iter().filter_map(latest).collect();
+            for (slot, task) in tasks {
+                if !task.is_wanted(&agent.connection).await {
+                    tracing::info!(
+                        "ending a suspended task of job {}, which is no longer wanted",
+                        task.job_id
+                    );
+                    self.unpark(slot);
+                }
+            }
+        }
+    }
+}
+
+/// One slot's entry in the sum of the memory that tasks use.
+pub(super) struct MemoryInUse<'a> {
+    slots: &'a Slots,
+    slot: usize,
+}
+
+impl MemoryInUse<'_> {
+    /// Records what the slot's task uses. Returns true if all tasks together use too much, and this one uses the most
+    /// of several.
+    pub fn is_too_much(&self, bytes: u64) -> bool {
+        let mut all = lock(&self.slots.memory_in_use);
+        all.insert(self.slot, bytes);
+        all.len() > 1
+            && all.values().sum::<u64>() > self.slots.memory
+            && all.values().all(|&other| other <= bytes)
+    }
+}
+
+impl Drop for MemoryInUse<'_> {
+    fn drop(&mut self) {
+        lock(&self.slots.memory_in_use).remove(&self.slot);
+    }
+}
+
+/// That of commands, and one for each thing that the limits open to each account.
+fn features(limits: &Limits) -> Features {
+    let writable = &limits.program_writable_folders;
+    let access = Access {
+        network: limits.program_network,
+        folders: limits.program_folders.iter().chain(writable).cloned().collect(),
+        writable_folders: writable.clone(),
+    };
+    let can_give = idlegrid_sandbox::tasks::CAN_GIVE_ACCESS || !limits.program_sandbox;
+    let accounts = limits.program_accounts.iter().filter(|_| can_give);
+    let names: Vec<_> = accounts.flat_map(|account| access.features(account)).collect();
+    [task::FEATURE]
+        .into_iter()
+        .chain(names.iter().map(String::as_str))
+        .take(Features::MAX)
+        .collect()
+}
+
+fn is_memory_scarce() -> bool {
+    let system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    system.is_ok_and(|it| (it.available_memory() as f64) < SCARCE_MEMORY * it.total_memory() as f64)
+}

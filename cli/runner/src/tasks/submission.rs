@@ -1,0 +1,71 @@
+//! Submits a command's job, or goes on with the one that an earlier run of the command left.
+
+use anyhow::Result;
+use idlegrid_api::spec::{JobKind, JobSpec};
+use idlegrid_api::{JobState, JobStatus, RetryChanges};
+use idlegrid_client::rest::Client;
+use idlegrid_common::words::{count, whole};
+use idlegrid_console::note;
+use serde_json::json;
+
+use super::gather::{Gathered, ITEMS};
+use super::inputs::ATTRIBUTES;
+
+fn limits(spec: &JobSpec) -> RetryChanges {
+    match &spec.kind {
+        JobKind::Command(command) => command.retry_changes(),
+        _ => RetryChanges::default(),
+    }
+}
+
+/// Starts the job. `earlier` is that of the same command and inputs, whose results are kept.
+pub async fn start(
+    client: &Client,
+    gathered: &Gathered,
+    earlier: Option<JobStatus>,
+) -> Result<JobStatus> {
+    // A job that was stopped before it had all its items cannot be given the rest.
+    let can_go_on = |job: &JobStatus| job.blocks == gathered.tasks || !job.state.is_final();
+    let Some(mut job) = earlier.filter(can_go_on) else {
+        return client.submit(&gathered.spec, &gathered.upload).await;
+    };
+    let done = job.tasks.unwrap_or_default().done;
+    if done > 0 {
+        note(format_args!(
+            "Going on where this stopped before, with {} of {} done; --fresh starts again",
+            whole(done),
+            count(job.blocks, "task")
+        ));
+    }
+    let wanted = limits(&gathered.spec);
+    let has_failures = job.tasks.is_some_and(|tasks| tasks.failed > 0);
+    if !job.state.is_final() && (has_failures || limits(&job.spec) != wanted) {
+        job = add_items(client, gathered, job).await?;
+        // The job may end by itself meanwhile, which is as good.
+        client.control_job(job.id, "cancel").await.ok();
+        job = client.status(job.id).await?;
+    }
+    match job.state {
+        JobState::Failed | JobState::Cancelled => client.retry_tasks(job.id, &wanted).await,
+        _ => Ok(job),
+    }
+}
+
+/// Adds those of the items that did not fit the first upload and that the job lacks, and closes it.
+pub async fn add_items(
+    client: &Client,
+    gathered: &Gathered,
+    mut job: JobStatus,
+) -> Result<JobStatus> {
+    let items = json!({"list": ITEMS, "attributes": ATTRIBUTES});
+    for (earlier_items, upload) in &gathered.additions {
+        if job.blocks == *earlier_items && !job.state.is_final() {
+            job = client.add_items(&job, &items, upload).await?;
+        }
+    }
+    let is_open = job.tasks.is_some_and(|tasks| tasks.open) && !job.state.is_final();
+    match is_open && !gathered.additions.is_empty() {
+        true => client.control_job(job.id, "close").await,
+        false => Ok(job),
+    }
+}
