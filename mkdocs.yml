@@ -1,6 +1,6 @@
 # The manual as a site. scripts/docs builds it.
 site_name: idlegrid
-site_description: Turns idle desktop PCs into one fast computer for renders and loops
+site_description: Turns idle desktop PCs into one fast computer for programs, renders and loops
 site_dir: target/manual
 
 theme:
@@ -22,6 +22,7 @@ nav:
   - Overview: index.md
   - Your first grid: first-grid.md
   - Guides:
+      - guides/run-a-program.md
       - guides/render-a-scene.md
       - guides/run-your-loop.md
       - guides/run-a-lab.md
@@ -46,6 +47,7 @@ nav:
           - reference/scenes.md
           - reference/materials.md
       - Computing:
+          - reference/commands.md
           - reference/kernels.md
           - reference/data.md
           - reference/stepped.md
@@ -71,6 +73,7 @@ nav:
       - internals/power-planning.md
       - internals/verification.md
       - internals/job-kinds.md
+      - internals/tasks.md
       - internals/path-tracer.md
       - internals/agent-internals.md
       - internals/protocol.md

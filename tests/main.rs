@@ -39,5 +39,6 @@ mod sharing;
 mod simulation;
 mod store;
 mod support;
+mod tasks;
 mod trust;
 mod volunteers;

@@ -2,7 +2,7 @@
 
 Usage: python3 tools/try_wine.py target/release/idlegrid idlegrid-agent.exe
 
-`scripts/wine` builds both, and sets Wine up. Needs Wine and Xvfb.
+`scripts/wine` builds both, and sets Wine up. Needs Wine, MinGW and Xvfb.
 """
 
 import argparse
@@ -20,6 +20,17 @@ RENDER: list[str | Path] = ["render", SCENE, "--size=160x120", "--samples=64"]
 RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
 # The agent must not pause because other programs are busy.
 ANY_LOAD = "--set=others_cpu=100"
+# Copies its first argument to its second, and prints its third.
+COPY = """
+#include <stdio.h>
+#include <windows.h>
+int wmain(int count, wchar_t **words) {
+    char item[99];
+    WideCharToMultiByte(CP_UTF8, 0, words[3], -1, item, sizeof item, 0, 0);
+    puts(item);
+    return !CopyFileW(words[1], words[2], 1);
+}
+"""
 
 
 def check(what: str, is_true: object) -> None:
@@ -71,6 +82,8 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
     check("it renders through OpenCL too", "native" not in ask(agent, "devices")["devices"][0]["driver"])
     ask(agent, "limits", "device=native")
 
+    try_programs(grid, agent, folder)
+
     with grid.busy(folder):
         wait_for_state(agent, "working")
         ask(agent, "limits", "idle_after=24h")
@@ -87,6 +100,34 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
     ask(str(next(path for path in leftovers() if path.suffix == ".exe")), "uninstall")
     until("its files are gone", lambda: not leftovers(), timeout=20)
     check("uninstall leaves nothing", "idlegrid" not in wine("reg", "query", RUN_KEY))
+
+
+def try_programs(grid: Grid, agent: str, folder: Path) -> None:
+    """Wine has no AppContainer, so programs run only with the sandbox switched off."""
+    work = folder / "work"
+    work.mkdir()
+    (work / "in é.txt").write_text("text")
+    subprocess.run(["x86_64-w64-mingw32-gcc", "-municode", "-xc", "-", "-o", work / "copy.exe"], input=COPY, text=True, check=True)
+    items = ["a b", 'say "hi"', "$(x) %PATH% & ^", "-é", "end\\"]
+    ask(agent, "limits", "allow_programs=true")
+    submit = [*grid.command("map", "--detach"), "--", "./copy.exe", "in é.txt", "{#}.out", "{}", ":::", *items]
+    job = str(json.loads(subprocess.check_output(submit, cwd=work))["job"])
+
+    def causes() -> list[str]:
+        return [reason["cause"] for reason in grid.ask("jobs")["jobs"][0]["reasons"]]
+
+    until("the job is refused", lambda: causes() == ["sandbox"])
+    check("it refuses programs by default", grid.ask("jobs")["jobs"][0]["progress"] == 0)
+    reason = next(c["text"] for c in ask(agent, "doctor")["checks"] if c["what"] == "programs")
+    check(f"doctor says why ({reason})", "refused" in reason)
+
+    ask(agent, "limits", "program_sandbox=false")
+    until("the job ends", lambda: not grid.open_jobs())
+    download = grid.command("jobs", "download", job, "-o", work / "out")
+    printed = subprocess.check_output(download, text=True).splitlines()[:-1]
+    check("with the sandbox off it runs them, and items arrive as they are", printed == items)
+    check("their files come back", [path.read_text() for path in (work / "out").iterdir()] == ["text"] * len(items))
+    ask(agent, "limits", "allow_programs=false", "program_sandbox=true")
 
 
 def try_as_service(grid: Grid, agent: str, folder: Path) -> None:

@@ -77,6 +77,8 @@ type JobForm = {
   noun: string;
   /** Whether its blocks build on each other. It then has no deadline, and is not checked. */
   isChained?: boolean;
+  /** Whether its blocks are tasks. They have no chunk rule, and are checked only if their owner says how. */
+  hasTasks?: boolean;
   /** The sections that come before the files. */
   opening?: Section[];
   /** What to drop, if it takes files. */
@@ -88,6 +90,8 @@ type JobForm = {
   starter?: Values;
   /** Whether a chosen file is sent. By default each is. */
   needs?(name: string, spec: Values): boolean;
+  /** Makes any last changes to a job that is about to be sent. */
+  complete?(spec: Values, files: Map<string, JobFile>): void;
   /** The key that one of the server's messages about the files is about. */
   keyForError?(message: string): string | undefined;
 };

@@ -389,9 +389,12 @@ impl Agent {
         let mut loops = JoinSet::new();
         for (index, hardware) in self.devices.iter().cloned().enumerate() {
             let shared_with = self.slots.clone().ok().filter(|slots| slots.cpu_index == index);
+            let is_refusing = hardware.abilities.programs == Programs::NoSandbox
+                && hardware.label == DeviceLabel::Cpu;
+            let program_problem = self.slots.as_ref().err().filter(|_| is_refusing).cloned();
             let device = DeviceContext::new(Arc::clone(&self.context), index, hardware);
             loops.spawn(device_loop::run(
-                DeviceContext { shared_with, ..device },
+                DeviceContext { shared_with, program_problem, ..device },
                 active_period.clone(),
             ));
         }

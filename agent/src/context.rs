@@ -46,13 +46,23 @@ pub struct DeviceContext {
     pub slot: Option<(Arc<Slots>, usize)>,
     /// If the device is the CPU, the slots with which it shares its cores.
     pub shared_with: Option<Arc<Slots>>,
+    /// For a CPU whose PC allows programs but cannot run them, why.
+    pub program_problem: Option<String>,
     /// The moment from which the times in the device's lease table count.
     pub time_origin: Instant,
 }
 
 impl DeviceContext {
     pub fn new(agent: Arc<AgentContext>, index: usize, hardware: Hardware) -> Self {
-        Self { agent, index, hardware, slot: None, shared_with: None, time_origin: Instant::now() }
+        Self {
+            agent,
+            index,
+            hardware,
+            slot: None,
+            shared_with: None,
+            program_problem: None,
+            time_origin: Instant::now(),
+        }
     }
 
     /// The slot with this number. It has the CPU's `index`.

@@ -169,6 +169,7 @@ fn describe_device(
         abilities: device.hardware.abilities.clone(),
         custom_device: custom_device.clone(),
         draw: device.draw(),
+        program_problem: device.program_problem.clone(),
         ..request
     };
     (request, payload)

@@ -185,6 +185,9 @@ pub struct DeviceStatus {
     /// What keeps it from a job that has work, while it is online and idle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
+    /// For a CPU whose host allows programs but cannot run them, why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_problem: Option<String>,
 }
 
 /// What can be changed of a host. What is left out stays.

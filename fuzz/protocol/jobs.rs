@@ -6,7 +6,7 @@ use idlegrid_api::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RulePara
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
 };
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, JobSetup, Learning, Share};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, JobSetup, Learning, Share, TaskSetup};
 use serde::Deserialize;
 
 const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summed(1, 1, 1) };
@@ -16,6 +16,9 @@ const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summe
 pub struct Job {
     kind: Kind,
     tasks: bool,
+    /// Whether its tasks have side effects, and whether more may be added.
+    runs_once: bool,
+    open: bool,
     size: u8,
     rule: Rule,
     params: RuleParams,
@@ -99,9 +102,23 @@ impl Job {
             needs: work.needs.clone(),
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::none() },
             frames,
-            tasks: (self.tasks && work.block_input().is_none()).then(Default::default),
+            tasks: (self.tasks && work.block_input().is_none()).then(|| TaskSetup {
+                open_with: self.is_open().then_some(count / 2),
+                most_in_lease: 16,
+                runs_once: self.runs_once,
+            }),
             ..JobSetup::new(costs, self.rule, self.params.clone())
         }
+    }
+
+    /// Whether it starts with half of its tasks, and is given the others later.
+    pub fn is_open(&self) -> bool {
+        let is_plain = matches!(self.kind, Kind::Plain) && self.rule == Rule::default();
+        self.tasks && self.open && is_plain && self.verify == Verify::None && self.placement == Placement::Auto
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        self.tasks && matches!(self.kind, Kind::Plain)
     }
 
     pub fn share(&self) -> Share {

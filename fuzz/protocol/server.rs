@@ -10,7 +10,7 @@ use idlegrid_common::{
     Work,
 };
 use idlegrid_scheduler::{
-    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing,
+    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, TaskEvent, Ticket, Timing,
 };
 use serde::Deserialize;
 
@@ -43,6 +43,8 @@ pub struct Server {
     stored: BTreeSet<(HostId, LeaseId, u64, u64)>,
     /// The attempts whose results match no other attempt's.
     wrong: BTreeSet<AttemptId>,
+    /// For each job of tasks, how many are still to be added, if it is open.
+    unadded_tasks: BTreeMap<JobId, Option<u64>>,
 }
 
 impl Server {
@@ -56,6 +58,7 @@ impl Server {
             signed: BTreeMap::new(),
             stored: BTreeSet::new(),
             wrong: BTreeSet::new(),
+            unadded_tasks: BTreeMap::new(),
         };
         let steps = grid.cap.map(|watts| vec![(Duration::ZERO, watts.into())]);
         server.handle(Event::CapsChanged(Caps { grid: steps, ..Caps::default() }));
@@ -69,6 +72,9 @@ impl Server {
             let Some(work) = job.work() else { continue };
             let job_id = JobId(id);
             let blocks = Box::new(job.blocks(&work));
+            if job.has_tasks() {
+                server.unadded_tasks.insert(job_id, job.is_open().then(|| work.order.blocks.div_ceil(2)));
+            }
             server.open_jobs.insert(job_id, Arc::new(work));
             server.handle(Event::Opened { job_id, blocks, share: job.share(), stored: Vec::new() });
         }
@@ -82,6 +88,11 @@ impl Server {
             self.handle(Event::Tick);
         }
         self.now = end;
+        let unadded = self.unadded_tasks.iter_mut().find_map(|(&id, count)| Some((id, count.take()?)));
+        if let Some((job_id, count)) = unadded {
+            self.handle(Event::Tasks(job_id, TaskEvent::Added { count, most_in_lease: 4 }));
+            self.handle(Event::Tasks(job_id, TaskEvent::Closed));
+        }
         // The web pages may make these queries in any state, so they must not panic.
         for &job_id in self.open_jobs.keys() {
             self.scheduler.progress(job_id);
@@ -92,7 +103,8 @@ impl Server {
     }
 
     /// Returns the ticket of the reply, or `None` if the call is refused. There is no payload, so the sizes of
-    /// results are not checked. `is_wrong` says whether the results differ from all others.
+    /// results are not checked. `is_wrong` says whether the results differ from all others, or for
+    /// tasks whether they have failed.
     pub fn sync(
         &mut self,
         host: HostId,
@@ -111,7 +123,10 @@ impl Server {
                 && self.open_jobs.contains_key(&claim.lease.job_id)
                 && checks::is_within_lease(&report, claim)
             {
-                offers.push(Offer { job_id: claim.lease.job_id, range, device, lease, retriable: Default::default() });
+                let job_id = claim.lease.job_id;
+                let has_failed = is_wrong && self.unadded_tasks.contains_key(&job_id);
+                let retriable = has_failed.then_some(range).into_iter().collect();
+                offers.push(Offer { job_id, range, device, lease, retriable });
                 request.reports.push(report);
             }
         }
@@ -147,16 +162,19 @@ impl Server {
     fn store(
         &mut self,
         offer: &Offer,
-        Judgement { accepted, checks, .. }: Judgement,
+        Judgement { accepted, checks, unpaid, retried, .. }: Judgement,
         is_wrong: bool,
     ) {
-        let &Offer { job_id, range, device, lease } = offer;
+        let &Offer { job_id, range, device, lease, .. } = offer;
         if !self.stored.insert((device.host, lease, range.start, range.end)) {
             return;
         }
         let id = AttemptId(self.stored.len() as u64);
         let host = device.host;
         self.wrong.extend(is_wrong.then_some(id));
+        for position in retried.positions() {
+            self.handle(Event::Tasks(job_id, TaskEvent::Failed(position, host)));
+        }
         if let Some((work, progress)) =
             self.open_jobs.get(&job_id).zip(self.scheduler.progress(job_id))
             && let Some(BlockInput::Items { .. }) = work.block_input()
@@ -166,7 +184,7 @@ impl Server {
         }
         self.handle(Event::Stored(
             job_id,
-            Delivery { id, host, range, accepted, checks, is_void: false, unpaid: Default::default() },
+            Delivery { id, host, range, accepted, checks, is_void: false, unpaid },
         ));
     }
 

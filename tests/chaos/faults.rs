@@ -187,7 +187,9 @@ impl<'a> Victims<'a> {
     fn start_agent(&self, at: usize) -> Process {
         let mut command =
             self.servers[0].agent_command(&format!("agent-{at}"), &self.links[at], "native");
-        let agent = Process::start(command.envs(self.environment(Victim::Agent(at))));
+        let agent = Process::start(
+            command.arg("--allow-programs").envs(self.environment(Victim::Agent(at))),
+        );
         agent.wait_for_log("working as host");
         agent
     }

@@ -50,6 +50,13 @@ impl Kind {
     fn finish(&self, grid: &Grid, id: JobId) -> Vec<u8> {
         let job = until("the job ends", || status(grid, id).filter(|job| job.state.is_final()));
         assert_eq!(job.state, JobState::Done, "job {id}: {:?}", job.error);
+        if job.tasks.is_some() {
+            // A zip has the time at which it was made, so fetch each task's output instead.
+            let fetch = |number| {
+                grid.get(&format!("jobs/{id}/tasks/{number}/output")).error_for_status().unwrap()
+            };
+            return (1..=job.blocks).flat_map(|number| fetch(number).bytes().unwrap()).collect();
+        }
         // Fetch frames one by one: their zip contains the job's id, so it differs between jobs.
         let frames = match job.spec.frames() {
             Some(_) => (0..FRAMES).map(|frame| format!("&frame={frame}")).collect(),
@@ -73,15 +80,21 @@ fn status(grid: &Grid, id: JobId) -> Option<JobStatus> {
 }
 
 impl Jobs {
-    /// The jobs cover results stored in database rows, results stored in blobs, animation frames
-    /// and checkpoint epochs.
+    /// The jobs cover results stored in database rows, results stored in blobs, animation frames,
+    /// checkpoint epochs, and tasks with small and with large outputs.
     pub fn new() -> Self {
         let scene = |name| Some((name, fs::read(fixture("scenes").join(name)).unwrap()));
         let row = |y: u32| Vec::from_iter((0..96).map(|x| ((x * y) % 17).to_string())).join(",");
         let plate = Vec::from_iter((0..96).map(row)).join("\n").into_bytes();
         let heat = json!({"kind": "heat", "initial": "plate.csv", "steps": 240, "rate": 0.2,
             "cut": {"tile": 32, "depth": 8, "checkpoint": 40}});
+        let script = b"seq $(($1 * $1 * 10)) > $1.txt; sleep 0.02; cksum $1.txt".to_vec();
         let kinds = [
+            (
+                json!({"kind": "command", "command": ["sh", "count.sh"], "range": "1-80"}),
+                Some(("count.sh", script)),
+                "zip",
+            ),
             (with(medium_job(), json!({"samples": 100})), scene("box.glb"), "exr"),
             (json!({"kind": "mandelbrot", "size": "900x700", "max_iterations": 300}), None, "npy"),
             (
@@ -95,7 +108,7 @@ impl Jobs {
             (heat, Some(("plate.csv", plate)), "npy"),
         ];
         let quiet = Grid::without_expiry(Database::Sqlite);
-        let _agent = quiet.agent("alone");
+        let _agent = quiet.program_agent("alone", &[]);
         let learn = |(key, (spec, file, format))| {
             let kind = Kind { spec, file, format, output: Vec::new(), price: 0.0 };
             let id = kind.submit(&quiet, key);

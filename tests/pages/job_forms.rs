@@ -52,6 +52,11 @@ fn every_key_of_every_kind_has_a_field() {
             // The server refuses both for these kinds.
             wanted.retain(|key| key != "deadline" && key != "inputs[0].slice");
         }
+        if kind == "command" {
+            // Tasks are handed out by the default policies alone.
+            wanted
+                .retain(|key| !key.starts_with("rule") && key != "placement" && key != "balancer");
+        }
         visit(&browser, &grid, "jobs");
         browser.wait_for_text("No jobs yet");
         visit(&browser, &grid, &format!("new/{kind}"));

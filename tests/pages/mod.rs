@@ -11,6 +11,7 @@ mod power;
 mod sessions;
 mod stale;
 mod statements;
+mod tasks;
 
 use serde_json::Value;
 

@@ -79,7 +79,7 @@ fn the_examples_in_the_manual_work() {
     let grid = Grid::start(Database::Sqlite);
     let work_dir = WorkDir::new();
     let owner = grid.person("olga", "owner");
-    let _agent = grid.agent("a");
+    let _agent = grid.program_agent("a", &[]);
     work_dir.write("box.glb", fs::read(fixture("scenes/box.glb")).unwrap());
     work_dir.numpy("np.save('a.npy', rng.integers(0, 9, (300, 200)).astype('f4'))");
     work_dir.numpy("np.save('b.npy', np.eye(200, dtype='f4'))");
@@ -96,7 +96,11 @@ fn the_examples_in_the_manual_work() {
         command
             .env("IDLEGRID_SERVER", grid.link.server.to_string())
             .env("IDLEGRID_TOKEN", &owner.0);
-        assert!(Process::ends_with(&mut command, 0).stdout().contains("done"));
+        let printed = Process::ends_with(&mut command, 0).stdout();
+        assert!(
+            printed.contains("done") && (language != "sh" || printed.ends_with("2 b.txt\n")),
+            "{printed}"
+        );
     }
     assert!(work_dir.read("box.png").starts_with(b"\x89PNG"));
     work_dir.numpy("same(np.load('product.npy'), np.load('a.npy'))");

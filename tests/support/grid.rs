@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use idlegrid_api::{Attempt, JobState, JobStatus, Page};
+use idlegrid_api::{Attempt, JobState, JobStatus, Page, Task};
 use idlegrid_common::{BlockRange, JobId, JoinLink, RangeSet};
 use reqwest::Method;
 use reqwest::blocking::multipart::Form;
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::port::Port;
 use super::postgres::Database;
 use super::process::{Process, idlegrid};
-use super::{fixture, scratch, until};
+use super::{fixture, scratch, until, volunteer};
 
 /// Leases expire after a second of silence.
 const QUICK_HEARTBEAT: f64 = 0.2;
@@ -176,6 +176,32 @@ impl Grid {
         agent
     }
 
+    /// Starts an agent that runs programs, in one slot. `flags` may override the link.
+    pub fn program_agent(&self, name: &str, flags: &[&str]) -> Process {
+        self.program_agent_as(name, &[], flags)
+    }
+
+    /// Starts an agent that runs programs, with these limits, such as `threads=2`.
+    pub fn program_agent_with(&self, name: &str, limits: &[&str]) -> Process {
+        self.program_agent_as(name, limits, &[])
+    }
+
+    fn program_agent_as(&self, name: &str, limits: &[&str], flags: &[&str]) -> Process {
+        let data = self.path(name);
+        volunteer::ask(
+            &data,
+            &[&["limits", "when=always", "device=native", "threads=1"], limits].concat(),
+        );
+        let mut command =
+            volunteer::agent_command(&data, &["run", "--allow-programs", "--priority=normal"]);
+        if !flags.contains(&"--join") {
+            command.args(["--join", &self.link.to_string()]);
+        }
+        let agent = Process::start(command.args(flags));
+        agent.wait_for_log("working as host");
+        agent
+    }
+
     /// A client command, with this grid's address and token in its environment.
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = idlegrid(arguments);
@@ -251,6 +277,18 @@ impl Grid {
             self.post_job(Form::new().file("file", scene).unwrap().text("spec", spec.to_string()));
         assert_eq!(response.status(), 201);
         response.json::<JobStatus>().unwrap().id
+    }
+
+    /// Submits a job of the kind `command` that has no files.
+    pub fn submit_command(&self, keys: Value) -> JobId {
+        let spec = with(json!({"kind": "command"}), keys);
+        let response = self.post_job(Form::new().text("spec", spec.to_string()));
+        assert_eq!(response.status(), 201, "{:?}", response.text());
+        response.json::<JobStatus>().unwrap().id
+    }
+
+    pub fn task(&self, id: JobId, number: u64) -> Task {
+        self.get(&format!("jobs/{id}/tasks/{number}")).json().unwrap()
     }
 
     pub fn status(&self, id: JobId) -> JobStatus {

@@ -14,6 +14,7 @@ struct Faults {
     upload_bytes_a_second: Option<u64>,
     cut_after: Option<Duration>,
     holds_deletions: bool,
+    uploaded_bytes: usize,
 }
 
 pub struct Relay {
@@ -58,6 +59,10 @@ impl Relay {
         self.faults.lock().unwrap().holds_deletions = are_held;
     }
 
+    pub fn uploaded_bytes(&self) -> usize {
+        self.faults.lock().unwrap().uploaded_bytes
+    }
+
     pub fn has_cut(&self) -> bool {
         self.faults.lock().unwrap().cut_after.is_none()
     }
@@ -74,6 +79,7 @@ fn pass(
     loop {
         let length @ 1.. = from.read(&mut piece)? else { return Ok(()) };
         passed += length;
+        faults.lock().unwrap().uploaded_bytes += if is_upload { length } else { 0 };
         let speed = faults.lock().unwrap().upload_bytes_a_second.filter(|_| is_upload);
         let cut = faults.lock().unwrap().cut_after.take_if(|_| !is_upload && passed > CUT_AT_BYTES);
         if let Some(pause) = cut {

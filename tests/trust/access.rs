@@ -68,6 +68,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("DELETE /api/v1/files/{digest}",      [401, 401, 401, 403, 404, 404, 404]),
     ("GET /api/v1/files/{digest}",         [401, 401, 401, 403, 200, 200, 200]),
     ("PUT /api/v1/files/{digest}",         [401, 401, 401, 403, 200, 200, 200]),
+    ("POST /api/v1/files/stored",          [401, 401, 401, 403, 200, 200, 200]),
     ("GET /api/v1/jobs",                   [401, 401, 401, 403, 200, 200, 200]),
     ("POST /api/v1/jobs",                  [401, 401, 401, 403, 201, 201, 201]),
     ("GET /api/v1/jobs/{id}",              [401, 401, 401, 403, 404, 200, 200]),
@@ -85,6 +86,13 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("GET /api/v1/jobs/{id}/costs",        [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/inputs",       [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/inputs/download", [401, 401, 401, 403, 404, 200, 200]),
+    ("GET /api/v1/jobs/{id}/tasks",        [401, 401, 401, 403, 404, 409, 409]),
+    ("POST /api/v1/jobs/{id}/tasks",       [401, 401, 401, 403, 404, 409, 409]),
+    ("GET /api/v1/jobs/{id}/tasks/{number}", [401, 401, 401, 403, 404, 409, 409]),
+    ("GET /api/v1/jobs/{id}/tasks/{number}/output", [401, 401, 401, 403, 404, 409, 409]),
+    ("GET /api/v1/jobs/{id}/results",      [401, 401, 401, 403, 404, 409, 409]),
+    ("POST /api/v1/jobs/{id}/close",       [401, 401, 401, 403, 404, 409, 409]),
+    ("POST /api/v1/jobs/{id}/retry",       [401, 401, 401, 403, 404, 409, 409]),
     ("POST /api/v1/jobs/{id}/rerun",       [401, 401, 401, 403, 404, 201, 201]),
     ("POST /api/v1/jobs/{id}/cancel",      [401, 401, 401, 403, 404, 200, 200]),
     ("GET /api/v1/jobs/{id}/events",       [401, 401, 401, 403, 404, 200, 200]),
@@ -96,6 +104,11 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("POST /api/v1/agent/exchange",        [401, 401, 400, 401, 401, 401, 401]),
     ("GET /api/v1/agent/host",             [401, 401, 200, 401, 401, 401, 401]),
     ("GET /api/v1/agent/inputs/{digest}",  [401, 401, 404, 401, 401, 401, 401]),
+    ("GET /api/v1/agent/jobs/{job}/tasks/{position}",                  [401, 401, 410, 401, 401, 401, 401]),
+    ("POST /api/v1/agent/jobs/{job}/tasks/{position}/start",           [401, 401, 404, 401, 401, 401, 401]),
+    ("GET /api/v1/agent/jobs/{job}/tasks/{position}/inputs/{digest}",  [401, 401, 404, 401, 401, 401, 401]),
+    ("GET /api/v1/agent/jobs/{job}/tasks/{position}/outputs/{digest}", [401, 401, 404, 401, 401, 401, 401]),
+    ("PUT /api/v1/agent/jobs/{job}/tasks/{position}/outputs/{digest}", [401, 401, 404, 401, 401, 401, 401]),
     ("POST /api/v1/agent/leave",           [401, 401, 204, 401, 401, 401, 401]),
 ];
 
@@ -117,6 +130,7 @@ fn body(call: &str) -> Value {
         "PUT power/settings" | "PATCH power/settings" => json!({"price": 0.3}),
         "PATCH lending" => json!({"listed": true}),
         "PATCH hosts/{id}" => json!({"disabled": true}),
+        "POST files/stored" => json!([]),
         "POST agent/rest" => json!({"why": "in_use"}),
         "POST agent/join" => host,
         "POST agent/split" => json!({"instance": 1, "host": host}),
@@ -181,6 +195,14 @@ fn every_route_answers_each_caller_as_the_table_says_and_no_secret_is_logged_or_
         assert_eq!(operation["security"] == json!([]), statuses[0] != 401, "{route}");
         for ((caller, name), &status) in callers.iter().zip(CALLERS).zip(statuses) {
             let mut path = path.replace("{digest}", &format!("{}?size=0", Digest::of(b"")));
+            for (name, value) in [
+                ("{number}", "1"),
+                ("{job}", "1"),
+                ("{position}", "0"),
+                ("/start", "/start?lease=1"),
+            ] {
+                path = path.replace(name, value);
+            }
             if path.contains("{id}") {
                 path = path.replace("{id}", &fresh_id(path.split('/').nth(3).unwrap()).to_string());
             }

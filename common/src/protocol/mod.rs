@@ -139,6 +139,9 @@ pub struct SyncRequest {
     /// The longest of its recent launches, within which it cannot rest.
     #[serde(default)]
     pub longest_launch: Micros,
+    /// For a CPU whose host allows programs but cannot run them, why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_problem: Option<String>,
     /// The task that a slot is running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<RunningTask>,

@@ -78,7 +78,8 @@ impl Scheduler {
     fn take_caller(&mut self, id: DeviceId, standing: Standing, stated: &Abilities) -> Box<Device> {
         let abilities = Abilities { trust: standing.volunteer.is_none(), ..stated.clone() };
         let Some(mut device) = self.take_device(id) else {
-            let device = Box::new(Device::new(id, standing.voter(id.host), abilities));
+            let mut device = Box::new(Device::new(id, standing.voter(id.host), abilities));
+            device.joined_at = self.now;
             self.fleet.join_class(&device);
             self.power.on_join(self.moment());
             return device;

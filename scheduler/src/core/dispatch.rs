@@ -124,6 +124,12 @@ impl Scheduler {
         let workers_of = |host: HostId| {
             self.fleet.devices_of(host).count() as u64 + u64::from(host == worker.host)
         };
+        let mut last = RangeSet::default();
+        if let Some(tasks) = &mut job.tasks {
+            tasks.leased_at = self.now;
+            tasks.suspensions.expire(self.now);
+            last = tasks.to_lease_last(device, &job.free, self.now);
+        }
         let recipient = job.recipient(device, &self.inventories);
         let record = &*device.record_mut(job_id);
         let ask = Ask {
@@ -136,12 +142,6 @@ impl Scheduler {
             call_spacing,
             max_jump: job.max_jump,
         };
-        let mut last = RangeSet::default();
-        if let Some(tasks) = &mut job.tasks {
-            tasks.leased_at = self.now;
-            tasks.suspensions.expire(self.now);
-            last = tasks.to_lease_last(worker.host, &job.free, self.now);
-        }
         let ranges = job.take_chunk(voter, &ask, recipient, &last);
         self.relist(job_id);
         Some(self.lease(device, job_id, ranges, CopyEstimate::NONE))

@@ -49,6 +49,8 @@ pub(crate) struct Device {
     /// It is waiting, and a power cap leaves it nothing. Such a device is left out of the lists of
     /// waiting devices, or every offer of work would have to skip it.
     pub is_capped_out: bool,
+    /// When it first called, or came back after leaving.
+    pub joined_at: Duration,
     /// When it was last answered.
     pub answered_at: Duration,
     /// How soon after `answered_at` it was told to call again.
@@ -93,6 +95,7 @@ impl Device {
             billed: None,
             waiting: None,
             is_capped_out: false,
+            joined_at: Duration::ZERO,
             answered_at: Duration::ZERO,
             next_call: Duration::ZERO,
             progressed_at: Duration::ZERO,

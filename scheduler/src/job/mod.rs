@@ -380,7 +380,7 @@ impl JobState {
                 hosts.any(|host| host != device.id.host && tasks.exclusion(host).is_none())
             };
             tasks.withholds_from(device, self.free.len(), &self.workers, now)
-                || tasks.are_kept_for_others(device.id.host, &self.free, has_other_host, now)
+                || tasks.are_kept_for_others(device, &self.free, has_other_host, now)
         };
         self.ledger.unleased() == 0
             && (self.placer.as_ref().is_some_and(by_placer)

@@ -15,6 +15,7 @@ mod sharing;
 mod sizes;
 mod stencil;
 mod store;
+mod tasks;
 mod verification;
 
 pub(crate) use self::harness::sliced;

@@ -86,7 +86,7 @@ impl Verifier {
             timeout: self.lease_timeout + extra,
             busy_at: self.busy_at,
             is_cheap: ledger.blocks() as f64 <= workers.total_rate() * CHEAP_JOB.as_secs_f64(),
-            start: random.next_u64() % ledger.blocks(),
+            start: random.next_u64() % ledger.blocks().max(1),
         });
         ledger.schedule_poll(now)
     }

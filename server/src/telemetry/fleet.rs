@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use idlegrid_api::DeviceStatus;
-use idlegrid_common::protocol::{REST_REPEAT, Rest, SyncRequest, Usage};
+use idlegrid_common::protocol::{REST_REPEAT, Rest, SyncRequest, Usage, plain_text};
 use idlegrid_common::{DeviceId, HostId, JobId, LeaseId};
 use tokio::time::Instant;
 
@@ -13,6 +13,8 @@ use super::job::TrackedJob;
 use super::meter::{Uptime, spread_over_steps};
 use crate::store::{Host, HostSeen, now_ms};
 
+/// The most that is kept of a host's reason for refusing programs.
+const MAX_PROBLEM_BYTES: usize = 500;
 /// How far the stored time at which a host was last seen may lag.
 const MAX_SEEN_LAG_MS: u64 = 600_000;
 /// The time constant, in seconds of work, of the moving average of a device's speed.
@@ -99,8 +101,14 @@ impl Fleet {
         }
         let info = &request.device;
         let draw = Some(request.draw.believed());
-        let new_status =
-            || DeviceStatus { info: info.clone(), speed: None, draw, job: None, reason: None };
+        let new_status = || DeviceStatus {
+            info: info.clone(),
+            speed: None,
+            draw,
+            job: None,
+            reason: None,
+            program_problem: None,
+        };
         let devices = &mut record.devices;
         let found = devices.binary_search_by_key(&info.index, |device| device.status.info.index);
         match found {
@@ -117,6 +125,9 @@ impl Fleet {
             }
         }
         let (Ok(at) | Err(at)) = found;
+        let problem = request.program_problem.as_ref();
+        devices[at].status.program_problem =
+            problem.map(|text| plain_text(text, MAX_PROBLEM_BYTES));
         (&mut devices[at], &mut record.awake_until)
     }
 

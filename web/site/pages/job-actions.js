@@ -1,13 +1,16 @@
 // The buttons on a job's page.
 
-import { address, call, get } from "../lib/api.js";
+import { address, call, get, randomKey } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { Draft } from "../lib/draft.js";
 import { date } from "../lib/format.js";
 import { KINDS } from "../lib/kinds.js";
+import { go } from "../lib/session.js";
 import { button } from "../parts/bits.js";
 import { editDialog } from "../parts/edit-form.js";
-import { confirm, dialog } from "../parts/forms.js";
-import { PRIORITY } from "../parts/job-options.js";
+import { ask, confirm, dialog, submitButton } from "../parts/forms.js";
+import { PRIORITY, TASK_LIMITS } from "../parts/job-options.js";
+import { Fields } from "../parts/options.js";
 import { framesOf } from "../parts/player.js";
 import { DEADLINE } from "../parts/power.js";
 import { backToJobs } from "./jobs.js";
@@ -26,7 +29,7 @@ export function actions(job, show) {
     state !== "done" &&
     job.progress > 0 &&
     formats.length > 0 &&
-    button("Partial result", () => offerPartial(job));
+    button(job.tasks ? "Download what it has" : "Partial result", () => offerPartial(job));
   if (!ended_ms) {
     /** @type {(option: FormOption, remark?: string) => () => Promise<void>} */
     const change = (option, remark) => () =>
@@ -59,7 +62,8 @@ export function actions(job, show) {
       );
     return [
       job.awaits_check && button("Accept unchecked", accept),
-      job.hosts === "trusted" && button("Allow volunteers", allow),
+      job.hosts === "trusted" && !job.tasks && button("Allow volunteers", allow),
+      job.tasks?.open && button("Close the job", () => act("close")),
       state === "paused"
         ? button("Resume", () => act("resume"), { class: "primary" })
         : button("Pause", () => act("pause")),
@@ -74,13 +78,34 @@ export function actions(job, show) {
   }
   const remove = () => call("DELETE", `jobs/${id}`).then(backToJobs);
   return [
-    state === "done" && downloadLinks(job),
+    state === "done" ? downloadLinks(job) : job.tasks && button("Retry the failed", () => retry(job), { class: "primary" }),
     partial,
     again,
     button("Delete", () =>
       confirm("Delete this job?", "Its result and its files go for good.", "Delete", remove),
     ),
   ];
+}
+
+/**
+ * Asks for the limits of a new job that runs the failed and unfinished tasks, and opens that.
+ * @param {JobStatus} job
+ */
+function retry({ id, uid, spec }) {
+  const key = randomKey();
+  const draft = new Draft(`${uid} retry`);
+  const fields = new Fields(draft, spec);
+  const body = [
+    h("p", {}, "A new job runs the tasks that have failed or have not run. It keeps the others' results."),
+    h("div", { class: "columns" }, TASK_LIMITS.map((option) => fields.add(option).element)),
+  ];
+  const start = async () => {
+    const changes = { timeout: "none", memory: "none", ...fields.read() };
+    const job = await call("POST", `jobs/${id}/retry`, { body: changes, key });
+    draft.clear();
+    go(`jobs/${job.id}`);
+  };
+  ask("Retry the failed", body, submitButton("Retry"), start);
 }
 
 /**

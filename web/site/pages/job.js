@@ -1,6 +1,7 @@
 // The page of one job.
 
 import { get, Problem } from "../lib/api.js";
+import { joinCommand } from "../lib/command-line.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
 import { poll } from "../lib/live.js";
@@ -12,6 +13,7 @@ import { resultPanel } from "../parts/result-panel.js";
 import { timelineChart } from "../parts/timeline.js";
 import { actions } from "./job-actions.js";
 import { inputsCard } from "./job-inputs.js";
+import { tasksCard } from "./job-tasks.js";
 
 const VERIFY = {
   none: "Its results are not checked.",
@@ -22,6 +24,8 @@ const VERIFY = {
 const ENDED_PAUSE_MS = 3000;
 /** Over a shorter ideal than this, a percentage would only show the time of a few calls. */
 const LEAST_IDEAL_SECONDS = 10;
+/** Of a list in a spec, such as the items. */
+const SHOWN_VALUES = 20;
 const TRUSTED_ONLY = "Its blocks build on each other and cannot be checked, so only trusted hosts run it.";
 
 /** @param {JobStatus} job */
@@ -76,13 +80,14 @@ function notices({ error, reasons, trouble, warnings, progress, due, ended_ms })
 }
 
 /** @param {JobStatus} job */
-function figures({ state, progress, blocks, seconds_left, devices, finish, submitted_ms, ended_ms, due }) {
+function figures(job) {
+  const { state, progress, blocks, tasks, seconds_left, devices, finish, submitted_ms, ended_ms, due } = job;
   return [
     h(
       "p",
       { class: "headline" },
       percent(progress),
-      h("small", {}, `${whole(progress * blocks)} of ${count(blocks, "block")}`),
+      h("small", {}, `${whole(progress * blocks)} of ${count(blocks, tasks ? "task" : "block")}`),
     ),
     bar(progress, "Progress"),
     h(
@@ -96,8 +101,9 @@ function figures({ state, progress, blocks, seconds_left, devices, finish, submi
           )
         : [
             figure("Time left", seconds_left === null ? "–" : duration(seconds_left)),
-            figure("Devices", whole(devices)),
+            figure(tasks ? "Slots" : "Devices", whole(devices)),
           ],
+      tasks && figure("Failed", whole(tasks.failed)),
       finish && !due && overIdeal(finish),
     ),
     due && h("dl", { class: "figures" }, dueFigure(due)),
@@ -135,7 +141,8 @@ function whatWasRead({ file, type, shape, columns, remarks }) {
  * @returns {string}
  */
 function specValue(value) {
-  if (Array.isArray(value)) return `[${value.map(specValue).join(", ")}]`;
+  if (Array.isArray(value))
+    return `[${value.slice(0, SHOWN_VALUES).map(specValue).join(", ")}${value.length > SHOWN_VALUES ? ", …" : ""}]`;
   if (typeof value !== "object" || value === null) return String(value);
   const pairs = Object.entries(value).map(([key, inner]) => `${key} = ${specValue(inner)}`);
   return `{ ${pairs.join(", ")} }`;
@@ -145,7 +152,7 @@ function specValue(value) {
 function details({ spec, hosts, arrays, submitted_ms, expires_ms }) {
   const asked = Object.entries({ ...spec, hosts }).map(([key, value]) => [
     key.replaceAll("_", " "),
-    specValue(value),
+    key === "command" ? joinCommand(value) : specValue(value),
   ]);
   const rows = [
     ...asked,
@@ -186,7 +193,8 @@ function contributions(hosts, { ended_ms }) {
  * @param {JobStatus} job
  * @returns {(job: JobStatus) => void}
  */
-function buildPage({ body, signal }, job) {
+function buildPage(visit, job) {
+  const { body, signal } = visit;
   const head = h("div", { class: "heading" });
   const noticeList = h("div", { class: "stack", "aria-live": "polite" });
   const side = h("section", { class: "card", "aria-label": "Progress" });
@@ -195,7 +203,8 @@ function buildPage({ body, signal }, job) {
   const traffic = h("dl", { class: "figures" });
   const energy = h("dl", { class: "figures" });
   const shouldContinue = () => !job.ended_ms;
-  const result = resultPanel(signal, () => job);
+  const result = job.tasks ? tasksCard(visit, () => job) : resultPanel(signal, () => job);
+  const asked = card("What was asked", null, facts);
   const inputs = inputsCard(signal, () => job);
   const lanes = paged(
     signal,
@@ -213,12 +222,9 @@ function buildPage({ body, signal }, job) {
   body.append(
     head,
     noticeList,
-    h(
-      "div",
-      { class: "split" },
-      result.element,
-      h("div", { class: "stack" }, side, card("What was asked", null, facts)),
-    ),
+    ...(job.tasks
+      ? [side, result.element, asked]
+      : [h("div", { class: "split" }, result.element, h("div", { class: "stack" }, side, asked))]),
     card("Timeline", h("small", { class: "pointed" }), lanes.element),
     inputs.element,
     card("Energy", null, energy),

@@ -142,6 +142,7 @@ class JobDraft {
       all.filter(([name, file]) => !(file instanceof Blob) || (this.kind.needs?.(name, spec) ?? true)),
     );
     for (const field of this.fields.all.values()) field.addFiles?.(files);
+    this.kind.complete?.(spec, files);
     return { spec, files };
   }
 

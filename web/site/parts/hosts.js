@@ -4,7 +4,7 @@ import { call, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, count, credit, speed, watts, whole } from "../lib/format.js";
 import { may } from "../lib/session.js";
-import { badge, button, reasonText, table } from "./bits.js";
+import { badge, button, prose, reasonText, table } from "./bits.js";
 import { editDialog } from "./edit-form.js";
 import { confirm } from "./forms.js";
 import { choice, text } from "./options.js";
@@ -109,6 +109,7 @@ export function hostTable(hosts, refresh) {
           host.devices.length > 1 && device.speed !== null && ` · ${speed(device.speed)}`,
         ),
         host.state === "working" && device.reason && h("small", {}, reasonText(device.reason)),
+        device.program_problem && h("small", {}, prose(`It refuses programs: ${device.program_problem}.`)),
         device.draw &&
           h(
             "small",

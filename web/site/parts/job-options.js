@@ -20,6 +20,22 @@ export const TIME_LIMIT = integer("time_limit", "Time limit", {
   hint: "The seconds after which a launch is taken to hang.",
 });
 
+/** The limits of a task, which can be changed when it is retried. */
+export const TASK_LIMITS = [
+  text("timeout", "Time limit", { placeholder: "None", hint: "Such as 90s or 2h." }),
+  integer("cores", "Cores", { usual: "1" }),
+  text("memory", "Memory", { placeholder: "What its PC can spare", hint: "Such as 2GiB." }),
+  integer("retries", "Retries", { usual: "1", hint: "After a failure, on another PC." }),
+  text("max_output", "Most output", { usual: "4GiB", hint: "What it may print and return." }),
+];
+
+const TASK_CHECKING = choice(
+  "verify",
+  "Checking",
+  [["", "Not chosen"], ["none", "None"], ["spot", "Spot checks"], ["quorum", "Every task twice"]],
+  { hint: "Choose this if volunteers' PCs may run it. You are told of tasks whose output differs." },
+);
+
 /** Lines of `NAME = value`. Each value is sent as typed, since in a kernel 2.0 differs from 2. */
 export const PARAMS = lines("params", "Constants", {
   rows: 2,
@@ -81,29 +97,30 @@ export const CUT = {
  * @param {JobForm} kind
  * @returns {Section[]}
  */
-export function commonSections({ isChained }) {
+export function commonSections({ isChained, hasTasks }) {
   const automatic = { placeholder: "Automatic" };
   const verify = choice("verify", "Checking", [
     ["spot", isChained ? "By using trusted PCs" : "Spot checks"],
     ...(isChained ? [] : [/** @type {[string, string]} */ (["quorum", "Every block twice"])]),
     ["none", "None"],
   ]);
+  const first = {
+    options: [
+      text("name", "Name", { placeholder: hasTasks ? "By default, its command" : "By default, its main file's" }),
+      hostsOption("Which PCs may run it"),
+      ...(isChained ? [] : [DEADLINE]),
+    ],
+  };
+  const owner = may("admin") ? [text("owner", "Owner", { placeholder: "You", hint: "Whose share it uses." })] : [];
+  if (hasTasks) return [first, { title: "More options", options: [PRIORITY, TASK_CHECKING, ...owner] }];
   return [
-    {
-      options: [
-        text("name", "Name", { placeholder: "By default, its main file's" }),
-        hostsOption("Which PCs may run it"),
-        ...(isChained ? [] : [DEADLINE]),
-      ],
-    },
+    first,
     {
       title: "More options",
       options: [
         PRIORITY,
         verify,
-        ...(may("admin")
-          ? [text("owner", "Owner", { placeholder: "You", hint: "Whose share it uses." })]
-          : []),
+        ...owner,
         choice("rule", "Chunk rule", RULES, { hint: "The first is nearly always the fastest." }),
         choice("placement", "Placement", ["auto", "none", "cached", "ring", "shas"], {
           hint: "Which blocks a PC gets. By default, those whose data it has.",

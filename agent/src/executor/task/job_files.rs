@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::launcher::copy_input;
-use super::transfer::TaskAddress;
+use super::transfer::{TaskAddress, Traffic};
 use crate::context::AgentContext;
 use crate::input_file::InputFile;
 
@@ -27,6 +27,7 @@ pub struct Job {
     /// What each task takes. `memory` is `None` if the job does not say.
     pub cores: u32,
     pub memory: Option<u64>,
+    pub traffic: Traffic,
     manifest: InputFile,
     shared: OnceCell<Arc<SharedFiles>>,
 }
@@ -73,6 +74,7 @@ impl Job {
             command: command.clone(),
             cores: needs.cores,
             memory,
+            traffic: Traffic::default(),
             manifest,
             shared: OnceCell::new(),
         })
@@ -112,7 +114,9 @@ impl Job {
             let folder = tempfile::Builder::new().prefix("job-").tempdir_in(parent)?;
             let copies: Vec<_> = files
                 .iter()
-                .map(|file| fetch_copy(agent, task, file.clone(), folder.path().into()))
+                .map(|file| {
+                    fetch_copy(agent, task, &self.traffic, file.clone(), folder.path().into())
+                })
                 .collect();
             stream::iter(copies).buffer_unordered(PARALLEL_DOWNLOADS).try_collect::<()>().await?;
             let program = program.map(|file| format!("./{}", file.path));
@@ -125,10 +129,11 @@ impl Job {
 async fn fetch_copy(
     agent: &AgentContext,
     task: TaskAddress,
+    traffic: &Traffic,
     file: task::InputFile,
     folder: PathBuf,
 ) -> Result<()> {
-    let cached = task.fetch(agent, file.digest).await?;
+    let cached = task.fetch(agent, file.digest, traffic).await?;
     let copy = move || copy_input(&{ cached }.path, &folder.join(&file.path), &file);
     spawn_blocking(copy).await?.map(drop).context("cannot copy an input")
 }

@@ -167,6 +167,7 @@ impl Executor for TaskExecutor {
 
     fn start_work(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
         self.started.retain(|started| lease_table.is_wanted(&started.run));
+        self.jobs.iter().for_each(|job| job.traffic.report(job.id, lease_table));
         self.load_jobs(lease_table, inputs);
         let Some(slot) = self.slot.clone() else { return };
         if self.assignment.jobs(lease_table).next().is_some() {

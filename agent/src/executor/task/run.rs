@@ -198,7 +198,7 @@ impl TaskRun {
 
     async fn fetch_own(&self, file: task::InputFile) -> Result<(task::InputFile, InputFile)> {
         check_path(&file.path)?;
-        let cached = self.address().fetch(&self.agent, file.digest).await?;
+        let cached = self.address().fetch(&self.agent, file.digest, &self.job.traffic).await?;
         Ok((file, cached))
     }
 

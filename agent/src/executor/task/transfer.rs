@@ -1,12 +1,15 @@
 //! A task's own calls to the server: its files, its output, and the registering of its start.
 
 use std::io::Read;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use idlegrid_api::FileStatus;
 use idlegrid_client::http::CallError;
 use idlegrid_common::{Backoff, Digest, JobId, LeaseId};
 use idlegrid_files::Content;
+use idlegrid_leases::LeaseTable;
 use reqwest::{Method, StatusCode};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -19,6 +22,25 @@ use crate::input_file::InputFile;
 /// A file is uploaded in requests of this size. That is halved after each failure, in case a proxy refuses it.
 const MAX_REQUEST_BYTES: u64 = 8 << 20;
 const MIN_REQUEST_BYTES: u64 = 128 << 10;
+
+/// The bytes of a job's files that have been fetched, and that the server has not been told of.
+#[derive(Default)]
+pub struct Traffic {
+    downloaded: AtomicU64,
+    cached: AtomicU64,
+}
+
+impl Traffic {
+    /// Moves the counts into a device's next call.
+    pub fn report(&self, job_id: JobId, lease_table: &mut LeaseTable) {
+        let [downloaded, cached] =
+            [&self.downloaded, &self.cached].map(|count| count.swap(0, Relaxed));
+        if downloaded + cached > 0 {
+            lease_table.telemetry.on_download(job_id, downloaded, None);
+            lease_table.telemetry.on_hit(job_id, cached);
+        }
+    }
+}
 
 /// Names a task to the server.
 #[derive(Clone, Copy)]
@@ -33,10 +55,18 @@ impl TaskAddress {
         format!("agent/jobs/{}/tasks/{}", self.job_id, self.position)
     }
 
-    /// Gets one of the task's files into the cache.
-    pub async fn fetch(self, agent: &AgentContext, digest: Digest) -> Result<InputFile> {
+    /// Gets one of the task's files into the cache, and counts it in `traffic`.
+    pub async fn fetch(
+        self,
+        agent: &AgentContext,
+        digest: Digest,
+        traffic: &Traffic,
+    ) -> Result<InputFile> {
         let wanted = Wanted { digest, part_of: None, task: Some(self) };
-        Ok(agent.cache.get(&agent.connection, &wanted).await?.0)
+        let (file, was_cached) = agent.cache.get(&agent.connection, &wanted).await?;
+        let count = if was_cached { &traffic.cached } else { &traffic.downloaded };
+        count.fetch_add(file.length, Relaxed);
+        Ok(file)
     }
 
     /// False only if the server says that the task has its result, or that its job has ended.

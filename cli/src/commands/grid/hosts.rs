@@ -107,6 +107,9 @@ impl Hosts {
 fn row(host: &HostStatus) -> [String; 13] {
     let remarks = [
         host.why.clone(),
+        host.devices
+            .iter()
+            .find_map(|it| Some(format!("refuses programs: {}", it.program_problem.as_ref()?))),
         (host.strikes > 0).then(|| words::count(host.strikes, "strike")),
         host.outdated.then(|| "outdated".to_owned()),
         host.copy_of.map(|original| format!("copied from {original}")),

@@ -54,29 +54,32 @@ impl Tasks {
         self.excluded.get(&host).copied()
     }
 
-    /// The `free` tasks that a host should not be given while there are others: the suspended ones, and those
-    /// that have failed on it.
-    pub fn to_lease_last(&self, host: HostId, free: &RangeSet, now: Duration) -> RangeSet {
-        let mut last = self.suspensions.among(free, now);
-        let failed = self.retries.to_avoid(host, free, now);
+    /// The `free` tasks that a device should not be given while there are others: the suspended ones, and those
+    /// that have failed on its host.
+    pub fn to_lease_last(&self, device: &Device, free: &RangeSet, now: Duration) -> RangeSet {
+        let mut last = self.suspensions.among(free, device, now);
+        let failed = self.retries.to_avoid(device.id.host, free, now);
         if last.len() + failed.len() < free.len() || !self.runs_once {
             last.extend(failed.iter());
         }
         last
     }
 
-    /// Whether every `free` task is kept from a host for now. A task that must run once is kept for the host that
+    /// Whether every `free` task is kept from a device for now. A task that must run once is kept for the host that
     /// has suspended it, and a task that has just failed on this host is kept for another, if there is one.
     pub fn are_kept_for_others(
         &self,
-        host: HostId,
+        device: &Device,
         free: &RangeSet,
         has_other_host: impl FnOnce() -> bool,
         now: Duration,
     ) -> bool {
-        let mut kept =
-            if self.runs_once { self.suspensions.among(free, now) } else { RangeSet::default() };
-        let failed = self.retries.to_avoid(host, free, now);
+        let mut kept = if self.runs_once {
+            self.suspensions.among(free, device, now)
+        } else {
+            RangeSet::default()
+        };
+        let failed = self.retries.to_avoid(device.id.host, free, now);
         if !failed.is_empty() && has_other_host() {
             kept.extend(failed.iter());
         }

@@ -136,6 +136,7 @@ impl TaskTransfers {
         let status =
             self.blobs.receive(Sender::Host(host.id), digest, (offset, size), body).await?;
         if status.stored {
+            self.dispatcher.count_uploaded(task.job, size);
             let _kept = self.blobs.keep(self.blobs.content(digest).await?).await?;
             if is_checkpoint {
                 self.store.set_checkpoint(task.job, task.position, digest).await?;
