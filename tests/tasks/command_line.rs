@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 
+use idlegrid_api::{JobState, JobStatus};
 use idlegrid_common::JobId;
 use rustix::process::Signal;
 use serde_json::json;
@@ -81,7 +82,7 @@ fn output_is_whole_and_in_the_order_of_the_items_and_json_ends_it() {
     let summary = ran.json();
     assert_eq!([&summary["job"], &summary["tasks"], &summary["failed"]], [1, 3, 0]);
     assert!(summary["seconds"].as_f64().unwrap() > 0.5);
-    assert_eq!(tree(&folder.path("")).len(), 1, "no folder is made for no files");
+    assert!(!folder.path("idlegrid-results").exists());
 }
 
 #[test]
@@ -225,6 +226,36 @@ fn repeating_an_interrupted_command_goes_on_with_its_job() {
 }
 
 #[test]
+fn two_commands_at_once_get_a_default_folder_each() {
+    let folder = WorkDir::new();
+    script(&folder, "slow", "sleep 1; echo $1 > out");
+    let mut both = ["a", "b"]
+        .map(|item| Process::start(&mut map(&folder, None, "", &["./slow", ":::", item])));
+    assert!(both.iter_mut().all(|client| client.wait().success()));
+    let mut written =
+        ["idlegrid-results/out", "idlegrid-results-2/out"].map(|path| folder.read(path));
+    written.sort();
+    assert_eq!(written, [b"a\n", b"b\n"]);
+}
+
+#[test]
+fn a_repeated_command_lets_its_running_tasks_end_before_it_retries_the_failed() {
+    let grid = Grid::start(Database::Sqlite);
+    let _agent = grid.program_agent("a", &[]);
+    let folder = WorkDir::new();
+    script(&folder, "work", "[ $1 = 2 ] && sleep 4");
+    let mut command = map(&folder, Some(&grid), "--range 1-2 --retries 0 --json", &["./work"]);
+    let mut first = Process::start(&mut command);
+    until("the first task has failed", || {
+        grid.get("jobs/1").json::<JobStatus>().ok()?.tasks.filter(|tasks| tasks.failed == 1)
+    });
+    first.end(Signal::KILL);
+    assert_eq!(Process::ends_with(&mut command, 1).json()["job"], 2);
+    let interrupted = grid.status(JobId(1));
+    assert_eq!((interrupted.state, interrupted.tasks.unwrap().done), (JobState::Failed, 1));
+}
+
+#[test]
 fn a_detached_job_is_listed_retried_and_downloaded_whole_or_in_part() {
     let grid = Grid::start(Database::Sqlite);
     let folder = WorkDir::new();
@@ -248,6 +279,10 @@ fn a_detached_job_is_listed_retried_and_downloaded_whole_or_in_part() {
     assert_has(&jobs("log 1 2", 0).stdout(), &["working on 2"]);
     assert_eq!(jobs("download 1 -o out", 1).stdout(), "1\n3\n");
     assert_eq!(jobs("download 1 --partial -o out", 0).stdout(), "1\n3\n");
+
+    jobs("download 1 -o failed.zip", 0);
+    let zip = zip::ZipArchive::new(fs::File::open(folder.path("failed.zip")).unwrap()).unwrap();
+    assert!(zip.index_for_name("failures.txt").is_some());
 
     jobs("retry 1 --timeout none", 0);
     jobs("watch 2", 0);

@@ -84,6 +84,26 @@ fn a_program_that_cannot_run_is_explained_and_not_tried_there_again() {
 }
 
 #[test]
+fn an_item_that_cannot_be_loaded_fails_its_own_task_alone() {
+    let folder = WorkDir::new();
+    script(&folder, "good", "echo good");
+    script(&folder, "bad", "");
+    folder.write("bad", "#!/usr/bin/env no-such-interpreter\n");
+    let ran = run_map(
+        &folder,
+        None,
+        "--threads 1",
+        &["sh", "-c", "\"$1\"", "_", ":::", "./bad", "./good"],
+        1,
+    );
+    assert_eq!(ran.stdout(), "good\n");
+    assert_has(
+        &run_map(&folder, None, "--range 1-3", &["./bad"], 1).log(),
+        &["no PC can run", "no-such-interpreter"],
+    );
+}
+
+#[test]
 fn programs_run_only_where_they_are_allowed_and_on_volunteers_only_if_the_job_says_so() {
     let grid = Grid::start(Database::Sqlite);
     let _unwilling = grid.willing_agent("kernels", &["--device=native"]);

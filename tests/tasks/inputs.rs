@@ -104,11 +104,46 @@ fn a_second_job_sends_only_what_has_changed() {
 #[test]
 fn more_files_than_one_upload_holds_are_sent_in_several() {
     let folder = WorkDir::new();
-    for number in 1..=4200 {
-        folder.write(&format!("in/{number}"), format!("{number}\n"));
+    for (item, number) in (1..=3).flat_map(|item| (0..1400).map(move |number| (item, number))) {
+        folder.write(&format!("in/{item}/{number}"), format!("{item}"));
     }
-    let ran = run_map(&folder, None, "--range 1-4200", &["cat", "in/{}"], 0);
-    assert!(ran.stdout() == (1..=4200).map(|number| format!("{number}\n")).collect::<String>());
+    let words = ["sh", "-c", "cat $1/7; ls $1 | wc -l", "_", "in/{}"];
+    assert_eq!(run_map(&folder, None, "--range 1-3", &words, 0).stdout(), "11400\n21400\n31400\n");
+    let checked = run_map(&folder, None, "--range 1-3 --hosts any --verify quorum", &words, 2);
+    assert_has(&checked.log(), &["at most 4094 files"]);
+}
+
+#[test]
+fn each_of_many_folders_gets_its_result_whatever_the_form_of_its_path() {
+    let folder = WorkDir::new();
+    let items: Vec<_> = (0..600).map(|number| format!("./s{number}/in.txt")).collect();
+    items.iter().for_each(|item| folder.write(item, ""));
+    let words: Vec<_> = ["cp", "{}", "{.}.out", ":::"]
+        .into_iter()
+        .chain(items.iter().map(String::as_str))
+        .collect();
+    assert_eq!(run_map(&folder, None, "--dry-run --json", &words, 0).json()["tasks"], 600);
+    script(
+        &folder,
+        "split",
+        r#"mkdir -p "out/$1"; seq 30000 > "out/$1/big"; touch "out/$1/empty" other"#,
+    );
+    run_map(&folder, None, "-o results --return out/{}/*", &["./split", ":::", &items[0]], 0);
+    let sizes: Vec<_> = tree(&folder.path("results"))
+        .into_iter()
+        .map(|(path, bytes)| (path, bytes.len()))
+        .collect();
+    assert_eq!(sizes, [("out/s0/in.txt/big".into(), 168_894), ("out/s0/in.txt/empty".into(), 0)]);
+}
+
+#[test]
+fn a_result_in_the_current_folder_is_an_input_of_the_same_command_with_other_items() {
+    let folder = WorkDir::new();
+    folder.write("a", "1");
+    for item in ["a", "a.next"] {
+        run_map(&folder, None, "-o .", &["cp", "{}", "{}.next", ":::", item], 0);
+    }
+    assert_eq!(folder.read("a.next.next"), b"1");
 }
 
 #[test]

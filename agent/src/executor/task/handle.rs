@@ -31,7 +31,7 @@ pub enum Event {
     Ready,
     CannotRun(String),
     Progress(Progress),
-    Checkpoint(Content),
+    Checkpoint(u64, Content),
     /// A task has ended. Only as much of the output counts as the outcome says.
     Ended(Outcome, Content),
 }
@@ -200,8 +200,8 @@ fn read_replies(
                 checkpoint.write_all(&payload).context("cannot store a task's checkpoint")?;
                 continue;
             }
-            Reply::CheckpointEnd { is_whole } => match finish(&mut checkpoint) {
-                file if is_whole => Event::Checkpoint(file),
+            Reply::CheckpointEnd { position, is_whole } => match finish(&mut checkpoint) {
+                file if is_whole => Event::Checkpoint(position, file),
                 _ => continue,
             },
             Reply::Progress(progress) => {

@@ -85,6 +85,8 @@ pub enum Reply {
     Checkpoint,
     /// That was all of the checkpoint. It is not to be used if it changed while it was read.
     CheckpointEnd {
+        /// That of its task, which may have ended meanwhile.
+        position: u64,
         is_whole: bool,
     },
     Progress(Progress),

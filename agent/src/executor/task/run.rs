@@ -250,7 +250,9 @@ impl TaskRun {
             match event {
                 Event::Ended(outcome, output) => return Ok(Tried::Ended(outcome, output)),
                 Event::CannotRun(cause) => return Err(TaskError::CannotRun(cause)),
-                Event::Checkpoint(file) => checkpoint = Some(file),
+                Event::Checkpoint(position, file) if position == self.run.range.start => {
+                    checkpoint = Some(file)
+                }
                 Event::Progress(progress) => {
                     if in_use.is_too_much(progress.memory)
                         && may_restart
@@ -260,7 +262,7 @@ impl TaskRun {
                     }
                     *lock(&self.slot.progress) = progress;
                 }
-                Event::Ready => {}
+                Event::Checkpoint(..) | Event::Ready => {}
             }
         }
     }

@@ -1,4 +1,5 @@
 //! Gathers the files that a job needs into an upload.
 
+pub mod items;
 pub mod job_file;
 pub mod scene_files;

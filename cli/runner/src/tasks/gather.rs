@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use idlegrid_api::spec::{CommandSpec, JobKind, JobSpec};
+use idlegrid_api::spec::{CommandSpec, JobKind, JobSpec, Verify};
 use idlegrid_common::task::template::Template;
 use idlegrid_common::{ByteSize, Digest, words};
 use idlegrid_console::{UsageError, note};
@@ -79,7 +79,7 @@ pub(super) fn gather(
 
     let template = Template::parse(&command.command, &command.columns);
     let shared = shared_files(command, &template, &mut inputs)?;
-    let (mut lots, tasks) = read_items(&source, &template, &mut inputs)?;
+    let (mut lots, tasks) = read_items(&source, &template, &shared, &mut inputs)?;
     ensure!(tasks > 0 || command.open, UsageError("there are no items".into()));
     let empty_folders = std::mem::take(&mut inputs.empty_folders);
     ensure!(
@@ -118,7 +118,14 @@ pub(super) fn gather(
             upload
         }
         None => {
-            (command.range, command.open) = (None, true);
+            ensure!(
+                spec.verify == Verify::None,
+                UsageError(format!(
+                    "--verify: a job that is checked has at most {MAX_FILES} files; split it, or use --verify none"
+                ))
+            );
+            command.range = None;
+            command.open = true;
             inputs.upload(&shared)?
         }
     };
@@ -173,6 +180,7 @@ fn shared_files(
         "every task would get {} files, and at most {MAX_FILES} can be shared; send them in an archive",
         shared.len()
     );
+    inputs.settle([&shared, &shared]);
     Ok(shared)
 }
 
@@ -180,6 +188,7 @@ fn shared_files(
 fn read_items(
     source: &Source,
     template: &Template,
+    shared: &BTreeSet<String>,
     inputs: &mut Inputs,
 ) -> Result<(Vec<Lot>, u64)> {
     let mut lots = Vec::new();
@@ -193,6 +202,7 @@ fn read_items(
         for argument in own_arguments(template, &values, count) {
             inputs.add_argument(&argument, &mut files)?;
         }
+        inputs.settle([&files, shared]);
         ensure!(
             files.len() <= MAX_FILES,
             "the item {values:?} has over {MAX_FILES} files; send them in an archive"
@@ -248,7 +258,7 @@ fn key(
     let files: Vec<_> = inputs.files.par_iter().map(describe).collect::<Result<_>>()?;
     let items: Vec<_> = lots.iter().map(|lot| Digest::of(&lot.lines)).collect();
     let program = program.and_then(|path| open(path).ok()?.digest().ok());
-    Ok(Digest::of(json!([bare, items, files, program]).to_string().as_bytes()))
+    Ok(Digest::of(json!([bare, items, files, program, inputs.unsent]).to_string().as_bytes()))
 }
 
 impl Gathered {

@@ -32,17 +32,33 @@ pub struct Inputs<'a> {
     pub files: BTreeMap<String, (Content, Attributes)>,
     /// Folders that exist here and that a task may expect, though no file that is sent is in them.
     pub empty_folders: BTreeSet<String>,
+    /// The existing folders of paths that do not exist, which have been named since the last [`Self::settle`].
+    parents: Vec<String>,
+    /// The size and time of each file that is named, and that the hosts have too.
+    pub unsent: BTreeMap<String, Option<(u64, SystemTime)>>,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(paths: &'a LocalPaths, output: Option<&Path>, written: &'a WrittenFiles) -> Self {
         let output = output.and_then(|folder| folder.canonicalize().ok());
-        Self { paths, output, written, files: BTreeMap::new(), empty_folders: BTreeSet::new() }
+        Self {
+            paths,
+            output,
+            written,
+            files: BTreeMap::new(),
+            empty_folders: BTreeSet::new(),
+            parents: Vec::new(),
+            unsent: BTreeMap::new(),
+        }
     }
 
     /// Adds what an argument names to `found`.
     pub fn add_argument(&mut self, argument: &str, found: &mut BTreeSet<String>) -> Result<()> {
         let named = self.paths.named_by(argument)?;
+        for path in self.paths.on_hosts_too(argument) {
+            let version = fs::metadata(path).and_then(|it| Ok((it.len(), it.modified()?)));
+            self.unsent.insert(path.to_string_lossy().into(), version.ok());
+        }
         named.iter().filter(|path| !path.is_empty()).try_for_each(|path| self.add(path, found))
     }
 
@@ -60,10 +76,22 @@ impl<'a> Inputs<'a> {
                 let is_new = |folder: &&str| !self.empty_folders.contains(*folder);
                 let folder =
                     folder.filter(is_new).filter(|folder| self.paths.on_this_pc(folder).is_dir());
-                self.empty_folders.extend(folder.map(String::from));
+                self.parents.extend(folder.map(String::from));
                 Ok(())
             }
         }
+    }
+
+    /// Ends the arguments of one task, which gets these files. It needs an empty folder only where it has none of
+    /// them.
+    pub fn settle(&mut self, files: [&BTreeSet<String>; 2]) {
+        let has_file_in = |folder: &String| {
+            let start = format!("{folder}/");
+            files.iter().any(|names| {
+                names.range(start.clone()..).next().is_some_and(|name| name.starts_with(&start))
+            })
+        };
+        self.empty_folders.extend(self.parents.drain(..).filter(|folder| !has_file_in(folder)));
     }
 
     fn add_folder(&mut self, path: &str, local: &Path, found: &mut BTreeSet<String>) -> Result<()> {

@@ -32,8 +32,8 @@ pub struct UnfinishedRun {
     pub job: JobId,
     /// The job's `uid`, since another job may come to have its number.
     pub uid: String,
-    /// The folder that its results were written to.
-    pub output: PathBuf,
+    /// The folder that was made for its results, if the user named none and it has any.
+    pub default_output: Option<PathBuf>,
 }
 
 /// Where the [`UnfinishedRun`] of one command on one grid is kept.

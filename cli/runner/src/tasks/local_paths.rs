@@ -25,6 +25,8 @@ pub struct LocalPaths {
     spellings: Vec<String>,
     /// The hosts' own folders that the job asks for.
     host_folders: Vec<PathBuf>,
+    /// Those of them that tasks may change.
+    writable_folders: Vec<PathBuf>,
 }
 
 /// The path below a task's folder that `text` means, if it is such a path on this system.
@@ -73,6 +75,7 @@ impl LocalPaths {
                 .chain(&spec.writable_folders)
                 .map(PathBuf::from)
                 .collect(),
+            writable_folders: spec.writable_folders.iter().map(PathBuf::from).collect(),
             folder: real,
         };
         for given in &mut spec.with {
@@ -164,6 +167,16 @@ impl LocalPaths {
             }
         }
         Ok(named)
+    }
+
+    /// The files here that an argument names, and that the hosts are to have already. Those in folders that tasks
+    /// may change are left out, since they may be results.
+    pub fn on_hosts_too<'a>(&self, argument: &'a str) -> impl Iterator<Item = &'a Path> {
+        let is_writable =
+            |path: &Path| self.writable_folders.iter().any(|folder| path.starts_with(folder));
+        candidates(argument)
+            .map(Path::new)
+            .filter(move |path| path.is_absolute() && !is_writable(path) && path.is_file())
     }
 
     fn is_left_behind(&self, text: &str) -> bool {

@@ -23,6 +23,7 @@ use idlegrid_api::spec::{JobKind, JobSpec};
 use idlegrid_client::rest::Client;
 use idlegrid_common::{ByteSize, Digest};
 use idlegrid_console::{Outcome, UsageError, note};
+use idlegrid_files::Content;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -68,14 +69,17 @@ impl CommandRun {
             .as_deref()
             .map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)))
             .transpose()?;
-        match (&self.spec.kind, output.filter(|output| output.starts_with(&folder))) {
-            (JobKind::Command(command), Some(output)) => WrittenFiles::open(key_of(&json!([
-                command.command,
-                lossy(&folder),
-                lossy(&output)
-            ]))),
-            _ => Ok(WrittenFiles::default()),
-        }
+        let (JobKind::Command(command), Some(output)) =
+            (&self.spec.kind, output.filter(|output| output.starts_with(&folder)))
+        else {
+            return Ok(WrittenFiles::default());
+        };
+        // With other items it is another command, which may well read what the first one wrote.
+        let list = command.list.as_ref().or(command.table.as_ref());
+        let list =
+            list.and_then(|name| Content::of_file(folder.join(name), None).ok()?.digest().ok());
+        let items = json!([command.items, command.range, list]);
+        WrittenFiles::open(key_of(&json!([command.command, items, lossy(&folder), lossy(&output)])))
     }
 
     /// Runs the command on the grid that the flags choose, and delivers its results.
@@ -142,13 +146,13 @@ struct Run {
 impl Run {
     async fn submit_and_detach(self, client: &Client) -> Result<Outcome> {
         let submitting = async {
-            let job = submission::start(client, &self.gathered, None).await?;
+            let job = client.submit(&self.gathered.spec, &self.gathered.upload).await?;
             submission::add_items(client, &self.gathered, job).await
         };
         Ok(detached(&unless_stopped(&self.stop, submitting).await?, self.output.as_deref()))
     }
 
-    /// A hash of what makes two runs the same command, on the grid with this address.
+    /// A hash of what makes two runs the same command, on the grid that this text describes.
     fn key(&self, grid: &str) -> Result<Digest> {
         let JobSpec { hosts, verify, .. } = self.gathered.spec;
         Ok(key_of(&json!([
@@ -180,7 +184,7 @@ impl Run {
     }
 
     async fn on_private_grid(self, agents: AgentFlags, has_sandbox: bool) -> Result<Outcome> {
-        let key = self.key(env!("CARGO_PKG_VERSION"))?;
+        let key = self.key(&format!("{} {has_sandbox}", env!("CARGO_PKG_VERSION")))?;
         let folder = WorkFolder::open(Some(key))?;
         if self.is_fresh {
             folder.clear()?;
@@ -199,19 +203,22 @@ impl Run {
         let mut id = None;
         let outcome =
             self.run_job(&grid.client, &journal, on_failure, |job| id = Some(job.id)).await;
-        let job = match id.filter(|_| outcome.is_err()) {
-            Some(id) => grid.client.status(id).await.ok(),
+        let done = match id {
+            _ if outcome.is_ok() => Some(0),
+            Some(id) => grid.client.status(id).await.ok().and_then(|job| Some(job.tasks?.done)),
             None => None,
         };
         let folder = grid.shut_down().await;
-        match job.and_then(|job| job.tasks) {
-            Some(tasks) if tasks.done > 0 => {
+        match done {
+            Some(0) => folder.delete(),
+            Some(_) => {
                 note(format_args!(
                     "The results are kept for {KEPT_DAYS} days. Repeat the command to run only what is missing."
                 ));
                 folder.keep();
             }
-            _ => folder.delete(),
+            // It may have the results of an earlier run.
+            None => folder.keep(),
         }
         outcome
     }
@@ -231,17 +238,22 @@ impl Run {
                 None => None,
             };
             let last_output =
-                last.as_ref().filter(|_| earlier.is_some()).map(|last| last.output.clone());
-            Ok((submission::start(client, &self.gathered, earlier).await?, last_output))
+                last.filter(|_| earlier.is_some()).and_then(|last| last.default_output);
+            Ok((submission::start(client, &self.gathered, earlier, on_failure).await?, last_output))
         };
         let (job, last_output) = unless_stopped(&self.stop, starting).await?;
         on_start(&job);
-        let output = self.output.or(last_output).unwrap_or_else(OutputFolder::new_name);
-        journal.write(&UnfinishedRun {
+        let mut run = UnfinishedRun {
             job: job.id,
             uid: job.uid.clone(),
-            output: output.clone(),
-        })?;
+            default_output: last_output.filter(|path| path.is_dir()),
+        };
+        let output = match (self.output, &run.default_output) {
+            (Some(chosen), _) => chosen,
+            (None, Some(earlier)) => earlier.clone(),
+            (None, None) => run.default_output.insert(OutputFolder::create_new()?).clone(),
+        };
+        journal.write(&run)?;
 
         let protected = std::mem::take(&mut self.gathered.protected);
         let mut delivery = Delivery::new(OutputFolder::new(output, Some(protected), self.written));
@@ -250,6 +262,10 @@ impl Run {
             follow::follow(client, job, &mut delivery, on_failure).await
         };
         let job = unless_stopped(&self.stop, following).await;
+        // The default folder is removed only if it is empty.
+        if run.default_output.take_if(|path| std::fs::remove_dir(path).is_ok()).is_some() {
+            journal.write(&run)?;
+        }
         follow::end_line(&delivery, self.is_json);
         follow::conclude(&job?, &delivery, self.began.elapsed()).inspect(|_| journal.clear())
     }

@@ -34,16 +34,21 @@ pub struct OutputFolder {
 }
 
 impl OutputFolder {
-    /// The name of a folder that does not exist yet.
-    pub fn new_name() -> PathBuf {
+    /// Makes a folder with a default name, which no other command has or can take.
+    pub fn create_new() -> Result<PathBuf> {
         let mut path = PathBuf::from(DEFAULT_OUTPUT);
         for number in 2.. {
-            if path.symlink_metadata().is_err() {
-                break;
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    path = format!("{DEFAULT_OUTPUT}-{number}").into()
+                }
+                made => {
+                    made.with_context(|| format!("cannot make {}", path.display()))?;
+                    break;
+                }
             }
-            path = format!("{DEFAULT_OUTPUT}-{number}").into();
         }
-        path
+        Ok(path)
     }
 
     /// Fails now, rather than after the job, if files could not be written there.
@@ -102,7 +107,9 @@ impl OutputFolder {
                 fs::create_dir_all(target.parent().unwrap_or(&target))?;
                 match &output.place {
                     Place::File(whole)
-                        if range == (0..output.length) && fs::rename(whole, &target).is_ok() => {}
+                        if task.files.len() == 1
+                            && task.stdout_bytes == 0
+                            && fs::rename(whole, &target).is_ok() => {}
                     _ => replace(&target, output.open(range.start)?.take(file.bytes))?,
                 }
                 if file.executable { allow_running(&target) } else { Ok(()) }

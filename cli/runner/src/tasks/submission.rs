@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::gather::{Gathered, ITEMS};
 use super::inputs::ATTRIBUTES;
+use crate::progress::{self, OnDeviceFailure};
 
 fn limits(spec: &JobSpec) -> RetryChanges {
     match &spec.kind {
@@ -23,6 +24,7 @@ pub async fn start(
     client: &Client,
     gathered: &Gathered,
     earlier: Option<JobStatus>,
+    on_failure: OnDeviceFailure,
 ) -> Result<JobStatus> {
     // A job that was stopped before it had all its items cannot be given the rest.
     let can_go_on = |job: &JobStatus| job.blocks == gathered.tasks || !job.state.is_final();
@@ -39,11 +41,18 @@ pub async fn start(
     }
     let wanted = limits(&gathered.spec);
     let has_failures = job.tasks.is_some_and(|tasks| tasks.failed > 0);
-    if !job.state.is_final() && (has_failures || limits(&job.spec) != wanted) {
+    let has_other_limits = limits(&job.spec) != wanted;
+    if !job.state.is_final() && (has_failures || has_other_limits) {
         job = add_items(client, gathered, job).await?;
-        // The job may end by itself meanwhile, which is as good.
-        client.control_job(job.id, "cancel").await.ok();
-        job = client.status(job.id).await?;
+        let id = job.id;
+        if !has_other_limits {
+            note("Its failed tasks are tried again once the others have ended.");
+            // This returns an error, since the job has failures.
+            progress::follow(client, job, on_failure, None).await.ok();
+        }
+        // This is refused if the job has ended by itself.
+        client.control_job(id, "cancel").await.ok();
+        job = client.status(id).await?;
     }
     match job.state {
         JobState::Failed | JobState::Cancelled => client.retry_tasks(job.id, &wanted).await,

@@ -23,7 +23,8 @@ pub async fn download(
     if job.tasks.is_some() && !output.as_deref().is_some_and(is_zip) {
         return tasks::download(client, &job, output, allows_partial, is_json).await;
     }
-    let is_done = job.state == JobState::Done;
+    let have_all_tasks_ended = job.tasks.is_some() && job.state.is_final() && job.progress >= 1.0;
+    let is_done = job.state == JobState::Done || have_all_tasks_ended;
     let is_partial = allows_partial && !is_done;
     let is_animation = job.spec.frames().is_some();
     // The formats come from the server, since this program may not know the job's kind.

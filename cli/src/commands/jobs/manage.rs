@@ -9,7 +9,7 @@ use idlegrid_api::{JobChange, JobState, JobStatus, TaskState};
 use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
 use idlegrid_common::words::{duration, percent};
-use idlegrid_console::{Outcome, UsageError};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_runner::flags::{LimitFlags, RemoteFlags, in_local_time};
 use idlegrid_runner::progress::{self, OnDeviceFailure};
 use idlegrid_runner::terminal::{advice_below, printable};
@@ -231,7 +231,14 @@ impl Action {
             Self::Tasks { id, state, limit } => super::tasks::list(client, id, state, limit).await,
             Self::Log { id, task } => super::tasks::log(client, id, task).await,
             Self::Retry { id, limits } => {
-                client.retry_tasks(id, &limits.into()).await.map(state_of)
+                let job = client.retry_tasks(id, &limits.into()).await?;
+                if job.tasks.is_some_and(|tasks| tasks.open) {
+                    note(format_args!(
+                        "Job {id} was never closed, and may lack items. Job {} is open too, and ends only after `idlegrid jobs close`.",
+                        job.id
+                    ));
+                }
+                Ok(state_of(job))
             }
             Self::Close { id } => client.control_job(id, "close").await.map(state_of),
             Self::Inputs { id, output } => {

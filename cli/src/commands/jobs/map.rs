@@ -1,15 +1,15 @@
 //! `idlegrid map`.
 
-use std::io::{BufWriter, IsTerminal, Read, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use idlegrid_api::spec::{CommandSpec, JobKind, JobSpec};
-use idlegrid_common::decode_text;
 use idlegrid_common::words::count;
 use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_runner::flags::{GridFlags, JobFlags, LimitFlags, TASK_HEADING};
+use idlegrid_runner::input::items::{expand_patterns, read_stdin};
 use idlegrid_runner::private_grid::AgentFlags;
 use idlegrid_runner::tasks::{CommandRun, Gathered};
 use idlegrid_runner::terminal::{inert, print_warnings};
@@ -20,7 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 /// What comes between a command and its items.
 const SEPARATOR: &str = ":::";
-const MAX_STDIN_BYTES: u64 = 1 << 30;
 const ITEMS: &str = "Items";
 const ACCESS: &str = "Beyond the sandbox, on PCs that allow it";
 
@@ -119,9 +118,7 @@ impl Map {
             [_, _] if has_other_items => {
                 bail!(UsageError("give items after :::, or with --range, or with --table".into()))
             }
-            [command, items] => {
-                (command.to_vec(), items.iter().flat_map(|item| expand(item)).collect())
-            }
+            [command, items] => (command.to_vec(), expand_patterns(items)),
             _ => bail!(UsageError(
                 "there can be only one :::; for several values in each task, use --table".into()
             )),
@@ -168,39 +165,6 @@ impl Map {
             }
             false => run.run(&self.grid, stop).await,
         }
-    }
-}
-
-/// The paths that an item matches on Windows, whose shells leave patterns to the program. Otherwise, the item.
-fn expand(item: &str) -> Vec<String> {
-    let is_pattern = cfg!(windows) && item.contains(['*', '?']);
-    let found = is_pattern.then(|| glob::glob(item).ok()).flatten().into_iter().flatten().flatten();
-    let paths: Vec<_> = found.map(|path| path.to_string_lossy().into()).collect();
-    if paths.is_empty() { vec![item.into()] } else { paths }
-}
-
-/// Empty items are skipped. A terminal has none, so that a forgotten `:::` does not seem to hang.
-fn read_stdin(ends_with_nul: bool) -> Result<Vec<String>> {
-    let stdin = std::io::stdin();
-    let mut bytes = Vec::new();
-    if !stdin.is_terminal() {
-        stdin.take(MAX_STDIN_BYTES + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-    }
-    if bytes.len() as u64 > MAX_STDIN_BYTES {
-        bail!(UsageError("stdin has over 1 GiB of items".into()));
-    }
-    let (text, end) = if ends_with_nul {
-        (String::from_utf8_lossy(&bytes).into(), '\0')
-    } else {
-        (decode_text(&bytes), '\n')
-    };
-    let items: Vec<_> = text.split(end).filter(|item| !item.is_empty()).map(String::from).collect();
-    match items.iter().find(|item| item.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
-        Some(item) if item.contains('\0') => {
-            bail!(UsageError("stdin has NUL characters; if they end its items, give -0".into()))
-        }
-        Some(item) => bail!(UsageError(format!("the item {item:?} on stdin is not UTF-8"))),
-        None => Ok(items),
     }
 }
 

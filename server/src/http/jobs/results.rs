@@ -87,7 +87,10 @@ pub async fn get_result(
             (format!("{stem}{suffix}.{format}.zip"), download::send_as_zip(blobs, None, files))
         }
         (None, None) if job.tasks.is_some() => {
-            if job.state != JobState::Done && partial.is_none() {
+            // A job with a failed task has failed, and has a result for every task all the same.
+            let is_whole =
+                job.state.is_final() && job.progress >= 1.0 || job.state == JobState::Done;
+            if !is_whole && partial.is_none() {
                 return Err(none());
             }
             let entries = archive::entries(Arc::clone(&app.grid.tasks), blobs, id);

@@ -48,7 +48,7 @@ impl CheckpointSender {
         }
         let is_whole = send(launcher, &path, version).is_ok_and(|it| it == version)
             && launcher.control.snapshot().task == snapshot.task;
-        launcher.replies.send(&Reply::CheckpointEnd { is_whole }, &[]);
+        launcher.replies.send(&Reply::CheckpointEnd { position: snapshot.position, is_whole }, &[]);
         self.sent = Some((version, Instant::now()));
     }
 }

@@ -24,6 +24,8 @@ struct State {
     is_shut_down: bool,
     /// How many tasks have been started.
     tasks: u64,
+    /// The position of the last of them in its job.
+    position: u64,
     running: Option<Running>,
 }
 
@@ -62,6 +64,8 @@ pub struct Snapshot {
     pub pace: Pace,
     /// Identifies the task that is running, or else the last one.
     pub task: u64,
+    /// Its position in its job.
+    pub position: u64,
     /// How long that has run, if it is running.
     pub time: Option<Duration>,
 }
@@ -76,12 +80,13 @@ impl Control {
     }
 
     /// Starts a task, once tasks may run. The lock is held meanwhile, so that a freeze cannot miss the new process.
-    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+    pub fn spawn(&self, command: &mut Command, position: u64) -> io::Result<Child> {
         let waiting = self.released.wait_while(self.state(), |state| state.is_held());
         let mut state = waiting.unwrap_or_else(PoisonError::into_inner);
         let since = Some(Instant::now());
         let child = self.tree.spawn(command)?;
         state.tasks += 1;
+        state.position = position;
         state.running = Some(Running { since, ..Running::default() });
         Ok(child)
     }
@@ -131,6 +136,7 @@ impl Control {
         Snapshot {
             pace: state.pace,
             task: state.tasks,
+            position: state.position,
             time: state.running.as_ref().map(Running::time),
         }
     }

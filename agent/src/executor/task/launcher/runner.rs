@@ -35,6 +35,8 @@ const LOADER_ERRORS: [&str; 4] = [
     "/usr/bin/env: ",
     "Library not loaded",
 ];
+/// The most of a script's first line that the system reads.
+const SHEBANG_BYTES: u64 = 256;
 /// The statuses of a Windows program that lacks a library or one of its functions, or is for another processor.
 const WINDOWS_LOADER_STATUSES: [u32; 3] = [0xC000_0135, 0xC000_0139, 0xC000_007B];
 /// Without the sandbox, a process can leave its task and keep the task's pipes open. They are read for this long.
@@ -87,8 +89,9 @@ impl Runner {
         let program = arguments.first().context("the task has no program")?;
         // If each task names its own program, one that cannot run says nothing about this PC.
         let is_same_for_all = !self.template.words()[0].has_placeholder();
-        let started =
-            self.command(&arguments).and_then(|mut it| self.launcher.control.spawn(&mut it));
+        let started = self
+            .command(&arguments)
+            .and_then(|mut it| self.launcher.control.spawn(&mut it, task.position));
         let mut child = match started {
             Ok(child) => child,
             Err(error)
@@ -121,7 +124,7 @@ impl Runner {
         };
         if is_same_for_all
             && !self.has_program_run
-            && let Some(cause) = loader_error(&outcome, &printed)
+            && let Some(cause) = loader_error(program, &self.find(program)?, &outcome, &printed)
         {
             return Ok((
                 Reply::CannotRun(format!("`{program}` cannot be loaded: {cause}")),
@@ -309,7 +312,8 @@ impl Runner {
         let values: Vec<_> = task.values.iter().map(|value| Pattern::escape(value)).collect();
         let pattern = |word: &Word| {
             let text = word.expand(&values, task.position);
-            Pattern::new(text.trim_start_matches("./").trim_end_matches('/')).ok()
+            let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+            Pattern::new(&parts.join("/")).ok()
         };
         self.returns.iter().filter_map(pattern).collect()
     }
@@ -364,7 +368,12 @@ fn ending_of(status: ExitStatus) -> Ending {
 }
 
 /// What the system said, if a task ended before its program's own code began.
-fn loader_error(outcome: &Outcome, printed: &Printed) -> Option<String> {
+fn loader_error(
+    program: &str,
+    path: &Path,
+    outcome: &Outcome,
+    printed: &Printed,
+) -> Option<String> {
     let first_line = outcome.log.lines().next().unwrap_or_default();
     match outcome.ending {
         Ending::Exited(status)
@@ -373,7 +382,17 @@ fn loader_error(outcome: &Outcome, printed: &Printed) -> Option<String> {
             Some(format!("a library that it needs is missing (status {status:#X})"))
         }
         Ending::Exited(1 | 127) | Ending::Signalled(6) if printed.stdout_bytes == 0 => {
-            LOADER_ERRORS.iter().any(|it| first_line.contains(it)).then(|| first_line.into())
+            // The same message about another program, which this one has started, may be the fault of one item.
+            let mut start = Vec::new();
+            File::open(path).and_then(|file| file.take(SHEBANG_BYTES).read_to_end(&mut start)).ok();
+            let shebang =
+                start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+            let shebang = String::from_utf8_lossy(shebang.unwrap_or_default());
+            let mut own = [program].into_iter().chain(shebang.split_whitespace());
+            let is_own = own.any(|name| first_line.starts_with(&format!("{name}: ")))
+                || first_line.starts_with("dyld");
+            (is_own && LOADER_ERRORS.iter().any(|it| first_line.contains(it)))
+                .then(|| first_line.into())
         }
         _ => None,
     }

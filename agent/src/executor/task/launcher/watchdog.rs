@@ -30,7 +30,7 @@ pub fn watch(launcher: &Launcher) -> ! {
     let mut last_task = 0;
     loop {
         sleep(TICK);
-        let snapshot @ Snapshot { pace, task, time } = launcher.control.snapshot();
+        let snapshot @ Snapshot { pace, task, time, .. } = launcher.control.snapshot();
         let is_at_rest = pace.is_frozen || (time.is_none() && task == last_task);
         last_task = task;
         let usage = (!is_at_rest).then(|| launcher.control.tree.usage(launcher.setup.memory));
