@@ -107,10 +107,24 @@ def try_programs(grid: Grid, agent: str, folder: Path) -> None:
     work = folder / "work"
     work.mkdir()
     (work / "in é.txt").write_text("text")
-    subprocess.run(["x86_64-w64-mingw32-gcc", "-municode", "-xc", "-", "-o", work / "copy.exe"], input=COPY, text=True, check=True)
+    subprocess.run(
+        ["x86_64-w64-mingw32-gcc", "-municode", "-xc", "-", "-o", work / "copy.exe"],
+        input=COPY,
+        text=True,
+        check=True,
+    )
     items = ["a b", 'say "hi"', "$(x) %PATH% & ^", "-é", "end\\"]
     ask(agent, "limits", "allow_programs=true")
-    submit = [*grid.command("map", "--detach"), "--", "./copy.exe", "in é.txt", "{#}.out", "{}", ":::", *items]
+    submit = [
+        *grid.command("map", "--detach"),
+        "--",
+        "./copy.exe",
+        "in é.txt",
+        "{#}.out",
+        "{}",
+        ":::",
+        *items,
+    ]
     job = str(json.loads(subprocess.check_output(submit, cwd=work))["job"])
 
     def causes() -> list[str]:
@@ -126,7 +140,10 @@ def try_programs(grid: Grid, agent: str, folder: Path) -> None:
     download = grid.command("jobs", "download", job, "-o", work / "out")
     printed = subprocess.check_output(download, text=True).splitlines()[:-1]
     check("with the sandbox off it runs them, and items arrive as they are", printed == items)
-    check("their files come back", [path.read_text() for path in (work / "out").iterdir()] == ["text"] * len(items))
+    check(
+        "their files come back",
+        [path.read_text() for path in (work / "out").iterdir()] == ["text"] * len(items),
+    )
     ask(agent, "limits", "allow_programs=false", "program_sandbox=true")
 
 

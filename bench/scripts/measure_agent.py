@@ -4,6 +4,7 @@
 Usage: bench/scripts/measure_agent.py target/release/idlegrid [MEASURE...] [--device D] [--seconds S]
 
   yield       how soon after a move of the mouse its kernel process is gone, and the CPU that it then uses
+  freeze      how soon after a move of the mouse all the processes of its tasks have stopped
   waiting     its memory and CPU while it waits for work, after a job
   foreground  the speed of a benchmark in another session, beside it and alone, on one core and on all
   share       the CPU that it uses under a share of 30 %
@@ -106,6 +107,45 @@ def measure_yield(grid: Grid, agent: Agent, _: float) -> dict[str, float]:
     }
 
 
+def measure_freeze(grid: Grid, agent: Agent, _: float) -> dict[str, float]:
+    """Each core has a task, and each task three busy processes."""
+    agent.ask("limits", "when=idle", "idle_after=2s", "allow_programs=true")
+    spin = f"while :; do :; done # {agent.folder}"
+    script = 'sh -c "$0" & sh -c "$0" & setsid sh -c "$0"'
+    submit = [*grid.command("map", "--detach", f"--range=1-{CORES}"), "--", "sh", "-c", script, spin]
+    job = json.loads(subprocess.check_output(submit))["job"]
+
+    def find_spinning() -> list[Path]:
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (process / "cmdline").read_text() == f"sh\0-c\0{spin}\0":
+                    found.append(process)
+        return found if len(found) == 3 * CORES else []
+
+    def states() -> set[str]:
+        return {(process / "stat").read_text().rsplit(") ", 1)[1][0] for process in spinning}
+
+    spinning = until("the tasks run", find_spinning)
+    stopped = []
+    after = []
+    for trial in range(TRIALS):
+        until("the same processes go on", lambda: states() == {"R"})
+        time.sleep(1 + trial / TRIALS)
+        moved = time.monotonic()
+        subprocess.run(["xdotool", "mousemove", str(10 + trial), "20"], check=True)
+        until("they have stopped", lambda: states() == {"T"}, every=0.001)
+        stopped.append(time.monotonic() - moved)
+        after.append(cores_used([int(process.name) for process in spinning], 1))
+    grid.ask("jobs", "cancel", str(job))
+    agent.ask("limits", "allow_programs=false")
+    return {
+        "median_ms": 1000 * statistics.median(stopped),
+        "worst_ms": 1000 * max(stopped),
+        "worst_percent_of_a_core_afterwards": 100 * max(after),
+    }
+
+
 def measure_waiting(grid: Grid, agent: Agent, seconds: float) -> dict[str, float]:
     agent.ask("limits", "when=idle", "idle_after=2s")
     grid.ask("render", SCENE, "--size=1920x1080", "--samples=4", "-o", agent.folder / "out.png")
@@ -154,6 +194,7 @@ def measure_share(grid: Grid, agent: Agent, seconds: float) -> dict[str, float]:
 MEASURES = {
     "waiting": measure_waiting,
     "yield": measure_yield,
+    "freeze": measure_freeze,
     "foreground": measure_foreground,
     "share": measure_share,
 }

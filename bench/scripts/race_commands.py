@@ -3,8 +3,9 @@
 
 Install first: GNU parallel, and `pip install hyperqueue`
 
-The server is durable and the tasks are sandboxed, as by default. The server, one agent and the client share the
-cores that the others have to themselves. Each time is that of the whole command. Each part prints a line of JSON.
+The server is durable and the tasks are sandboxed, as by default. The server, one agent and the client
+share the cores that the others have to themselves. Each time is that of the whole command. Each part prints
+a line of JSON.
 
 short    Runs of `true`, in turns. HyperQueue is timed by peer_dispatch.py, with two workers and no journal.
 long     A minute of tasks that sleep for a second, and then a minute of tasks that compute for about as long.
@@ -56,15 +57,25 @@ def peak_mib(process: int) -> int:
 
 
 def short(grid: Grid, rounds: int) -> Figures:
-    commands = {"xargs": xargs("true"), "parallel": ["parallel", "--will-cite", f"-j{CORES}", "true"], "idlegrid": own(grid, "true")}
+    commands: dict[str, list[str | Path]] = {
+        "xargs": xargs("true"),
+        "parallel": ["parallel", "--will-cite", f"-j{CORES}", "true"],
+        "idlegrid": own(grid, "true"),
+    }
     all_rates = []
     for _ in range(rounds):
-        rates = {name: SHORT_TASKS / seconds([*command], range(SHORT_TASKS)) for name, command in commands.items()}
+        rates = {
+            name: SHORT_TASKS / seconds(command, range(SHORT_TASKS)) for name, command in commands.items()
+        }
         rates["hyperqueue"] = peer_rate("hyperqueue", SHORT_TASKS)
         print({name: round(rate) for name, rate in rates.items()}, file=sys.stderr)
         all_rates.append(rates)
     medians = {f"{name}_per_second": statistics.median(rates[name] for rates in all_rates) for name in rates}
-    ratios = {f"over_{name}": statistics.median(rates["idlegrid"] / rates[name] for rates in all_rates) for name in rates if name != "idlegrid"}
+    ratios = {
+        f"over_{name}": statistics.median(rates["idlegrid"] / rates[name] for rates in all_rates)
+        for name in rates
+        if name != "idlegrid"
+    }
     return medians | ratios
 
 
@@ -96,7 +107,9 @@ def output(grid: Grid, _rounds: int) -> Figures:
     return {"seconds": taken, "server_peak_mib": peak_mib(grid.process)}
 
 
-PARTS: dict[str, Callable[[Grid, int], Figures]] = {part.__name__: part for part in (short, long, million, output)}
+PARTS: dict[str, Callable[[Grid, int], Figures]] = {
+    part.__name__: part for part in (short, long, million, output)
+}
 
 
 def main() -> None:

@@ -6,7 +6,9 @@ use idlegrid_api::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RulePara
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
 };
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, JobSetup, Learning, Share, TaskSetup};
+use idlegrid_scheduler::{
+    Arrangement, Checks, Costs, Due, Frames, JobSetup, Learning, Share, TaskSetup,
+};
 use serde::Deserialize;
 
 const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summed(1, 1, 1) };
@@ -114,7 +116,11 @@ impl Job {
     /// Whether it starts with half of its tasks, and is given the others later.
     pub fn is_open(&self) -> bool {
         let is_plain = matches!(self.kind, Kind::Plain) && self.rule == Rule::default();
-        self.tasks && self.open && is_plain && self.verify == Verify::None && self.placement == Placement::Auto
+        self.tasks
+            && self.open
+            && is_plain
+            && self.verify == Verify::None
+            && self.placement == Placement::Auto
     }
 
     pub fn has_tasks(&self) -> bool {

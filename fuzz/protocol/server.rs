@@ -10,7 +10,8 @@ use idlegrid_common::{
     Work,
 };
 use idlegrid_scheduler::{
-    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, TaskEvent, Ticket, Timing,
+    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, TaskEvent,
+    Ticket, Timing,
 };
 use serde::Deserialize;
 
@@ -73,7 +74,9 @@ impl Server {
             let job_id = JobId(id);
             let blocks = Box::new(job.blocks(&work));
             if job.has_tasks() {
-                server.unadded_tasks.insert(job_id, job.is_open().then(|| work.order.blocks.div_ceil(2)));
+                server
+                    .unadded_tasks
+                    .insert(job_id, job.is_open().then(|| work.order.blocks.div_ceil(2)));
             }
             server.open_jobs.insert(job_id, Arc::new(work));
             server.handle(Event::Opened { job_id, blocks, share: job.share(), stored: Vec::new() });
@@ -88,7 +91,8 @@ impl Server {
             self.handle(Event::Tick);
         }
         self.now = end;
-        let unadded = self.unadded_tasks.iter_mut().find_map(|(&id, count)| Some((id, count.take()?)));
+        let unadded =
+            self.unadded_tasks.iter_mut().find_map(|(&id, count)| Some((id, count.take()?)));
         if let Some((job_id, count)) = unadded {
             self.handle(Event::Tasks(job_id, TaskEvent::Added { count, most_in_lease: 4 }));
             self.handle(Event::Tasks(job_id, TaskEvent::Closed));

@@ -44,9 +44,16 @@ fn a_failed_task_is_retried_elsewhere_and_the_others_are_delivered() {
 fn a_job_whose_first_tasks_all_fail_alike_stops_early_unless_it_is_to_keep_going() {
     let folder = WorkDir::new();
     script(&folder, "work", "echo no licence >&2; sleep 0.02; exit 1");
-    let stopped = run_map(&folder, None, "--range 1-5000 --json", &["./work"], 1).json();
-    assert!(stopped["failed"].as_u64().unwrap() < 1000, "{}", stopped["failed"]);
-    assert_has(stopped["error"].as_str().unwrap(), &["no licence"]);
+    let grid = Grid::start(Database::Sqlite);
+    let mut agents = Vec::new();
+    for job in 1..=2 {
+        agents.push(grid.program_agent(&format!("agent-{job}"), &[]));
+        let stopped =
+            run_map(&folder, Some(&grid), "--range 1-50000 --json --fresh", &["./work"], 1).json();
+        assert_has(stopped["error"].as_str().unwrap(), &["no licence"]);
+        let runs: u64 = grid.attempts(JobId(job)).iter().map(|attempt| attempt.range.len()).sum();
+        assert!(runs < 1000, "{runs} runs on {job} hosts");
+    }
     assert_eq!(
         run_map(&folder, None, "--range 1-40 --json --keep-going --retries 0", &["./work"], 1)
             .json()["failed"],

@@ -9,9 +9,9 @@ use crate::support::desktop::Xvfb;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::until;
 use crate::support::volunteer::Volunteer;
 use crate::support::work_dir::WorkDir;
-use crate::support::{env_number, until};
 
 /// Three busy processes, one of them in a session of its own, that end once the file `$2` exists. The script
 /// prints a line whenever it is started.
@@ -66,12 +66,10 @@ impl BusyTask {
         until("the tree is busy", || (self.count_in("R") == 3).then_some(()));
     }
 
-    /// Moves the mouse once, and returns the seconds until every process has stopped.
-    fn interrupt(&self) -> f64 {
-        let began = Instant::now();
+    /// Moves the mouse once, and waits until every process has stopped.
+    fn interrupt(&self) {
         self.screen.move_mouse();
         until("the tree is frozen", || (self.count_in("T") == 4).then_some(()));
-        began.elapsed().as_secs_f64()
     }
 
     /// Lets the task end, and returns how often it was started.
@@ -86,13 +84,12 @@ impl BusyTask {
     }
 }
 
-/// `FREEZES=20 scripts/test a_move_of_the_mouse_freezes -- --nocapture` prints how long each freeze takes.
 #[test]
 fn a_move_of_the_mouse_freezes_a_whole_tree_which_later_ends_with_no_work_lost() {
     let task = BusyTask::start("--timeout 10m", "suspend_for=30m");
-    for _ in 0..env_number("FREEZES", 2) {
+    for _ in 0..2 {
         task.wait_until_busy();
-        println!("frozen after {:.0} ms", 1000.0 * task.interrupt());
+        task.interrupt();
         let frozen = processes_with(&task.marker);
         // The PC stays in use for longer than a lease lasts.
         let began = Instant::now();

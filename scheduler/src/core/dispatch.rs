@@ -128,7 +128,8 @@ impl Scheduler {
         if let Some(tasks) = &mut job.tasks {
             tasks.leased_at = self.now;
             tasks.suspensions.expire(self.now);
-            last = tasks.to_lease_last(device, &job.free, self.now);
+            let able = self.fleet.classes().able_devices(&job.needs);
+            last = tasks.to_lease_last(device, &job.free, able, self.now);
         }
         let recipient = job.recipient(device, &self.inventories);
         let record = &*device.record_mut(job_id);

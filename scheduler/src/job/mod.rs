@@ -375,12 +375,13 @@ impl JobState {
     pub fn withholds_from(&self, device: &Device, classes: &Classes, now: Duration) -> bool {
         let by_placer = |placer: &Placer| placer.withholds_from(device.id, now);
         let as_tasks = |tasks: &Tasks| {
-            let has_other_host = || {
-                let mut hosts = classes.able_devices(&self.needs).map(|id| id.host);
-                hosts.any(|host| host != device.id.host && tasks.exclusion(host).is_none())
-            };
             tasks.withholds_from(device, self.free.len(), &self.workers, now)
-                || tasks.are_kept_for_others(device, &self.free, has_other_host, now)
+                || tasks.are_kept_for_others(
+                    device,
+                    &self.free,
+                    classes.able_devices(&self.needs),
+                    now,
+                )
         };
         self.ledger.unleased() == 0
             && (self.placer.as_ref().is_some_and(by_placer)

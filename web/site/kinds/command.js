@@ -41,14 +41,22 @@ function pairs(key, label, example) {
     rows: 2,
     isCode: true,
     hint: `One to a line, as ${example}.`,
-    show: (values) => Object.entries(/** @type {Values} */ (values)).map((pair) => pair.join("=")).join("\n"),
+    show: (values) =>
+      Object.entries(/** @type {Values} */ (values))
+        .map((pair) => pair.join("="))
+        .join("\n"),
     parse: (typed) => Object.fromEntries(linesOf(typed).map(read)),
   });
 }
 
 /** The items, with a button that fills in the names of the dropped files. */
 function itemsOption() {
-  const plain = list("items", "Items", "One to a line. An item that names a file gives its task that file.", 4);
+  const plain = list(
+    "items",
+    "Items",
+    "One to a line. An item that names a file gives its task that file.",
+    4,
+  );
   /** @type {FormOption["build"]} */
   const build = (option, context) => {
     const field = plain.build(option, context);
@@ -56,8 +64,15 @@ function itemsOption() {
     const control = /** @type {HTMLTextAreaElement} */ (field.element.querySelector("textarea"));
     const fill = () => {
       const command = /** @type {HTMLTextAreaElement} */ (control.form?.elements.namedItem("command"));
-      const others = [...splitCommand(command.value).map((word) => word.replace(/^\.\//, "")), ...chosen.values()];
-      control.value = files.names().filter((name) => !others.includes(name)).sort().join("\n");
+      const others = [
+        ...splitCommand(command.value).map((word) => word.replace(/^\.\//, "")),
+        ...chosen.values(),
+      ];
+      control.value = files
+        .names()
+        .filter((name) => !others.includes(name))
+        .sort()
+        .join("\n");
       control.dispatchEvent(new Event("input"));
     };
     control.after(h("div", {}, button("Use the files as the items", fill, { class: "plain" })));
@@ -109,10 +124,28 @@ export const kind = {
       title: "Each task's files and limits",
       options: [
         ...TASK_LIMITS,
-        text("checkpoint", "Checkpoint", { hint: "A file that is saved while it runs, and put back if it moves." }),
-        choice("stop_early", "If the first 20 fail alike", [["true", "Stop"], ["false", "Go on"]], { parse: (typed) => typed === "true" }),
-        list("with", "More files for every task", "Those of the dropped files and folders that no argument names."),
-        list("return", "Files to return", "Patterns such as *.png. By default, all that it makes or changes."),
+        text("checkpoint", "Checkpoint", {
+          hint: "A file that is saved while it runs, and put back if it moves.",
+        }),
+        choice(
+          "stop_early",
+          "If the first 20 fail alike",
+          [
+            ["true", "Stop"],
+            ["false", "Go on"],
+          ],
+          { parse: (typed) => typed === "true" },
+        ),
+        list(
+          "with",
+          "More files for every task",
+          "Those of the dropped files and folders that no argument names.",
+        ),
+        list(
+          "return",
+          "Files to return",
+          "Patterns such as *.png. By default, all that it makes or changes.",
+        ),
         list("make_folders", "Folders to make first", "One to a line."),
         pairs("env", "Variables", "NAME=value"),
         pairs("programs", "Programs for each platform", "windows-x86_64=sim.exe"),

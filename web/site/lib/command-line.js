@@ -9,8 +9,13 @@ export function splitCommand(line) {
   return (line.match(WORD) ?? []).map((word) => {
     if (/^['"\\]$/.test(word)) throw new Error(`a ${word} is not closed`);
     if (SHELL_OPERATOR.test(word))
-      throw new Error(`no shell reads the command, so ${word} would be an argument; quote it, or use a script`);
-    return word.replace(QUOTED, (_, single, double, escaped) => single ?? escaped ?? double.replace(/\\(["\\])/g, "$1"));
+      throw new Error(
+        `no shell reads the command, so ${word} would be an argument; quote it, or use a script`,
+      );
+    return word.replace(
+      QUOTED,
+      (_, single, double, escaped) => single ?? escaped ?? double.replace(/\\(["\\])/g, "$1"),
+    );
   });
 }
 

@@ -78,7 +78,9 @@ export function actions(job, show) {
   }
   const remove = () => call("DELETE", `jobs/${id}`).then(backToJobs);
   return [
-    state === "done" ? downloadLinks(job) : job.tasks && button("Retry the failed", () => retry(job), { class: "primary" }),
+    state === "done"
+      ? downloadLinks(job)
+      : job.tasks && button("Retry the failed", () => retry(job), { class: "primary" }),
     partial,
     again,
     button("Delete", () =>
@@ -97,7 +99,11 @@ function retry({ id, uid, spec }) {
   const fields = new Fields(draft, spec);
   const body = [
     h("p", {}, "A new job runs the tasks that have failed or have not run. It keeps the others' results."),
-    h("div", { class: "columns" }, TASK_LIMITS.map((option) => fields.add(option).element)),
+    h(
+      "div",
+      { class: "columns" },
+      TASK_LIMITS.map((option) => fields.add(option).element),
+    ),
   ];
   const start = async () => {
     const changes = { timeout: "none", memory: "none", ...fields.read() };

@@ -30,9 +30,16 @@ function hasEnded({ state }) {
  */
 function startOfOutput(path, signal) {
   return request("GET", `${path}?stdout=true`, { signal }, async (reply) => {
-    const reader = /** @type {ReadableStream<BufferSource>} */ (reply.body).pipeThrough(new TextDecoderStream()).getReader();
+    const reader = /** @type {ReadableStream<BufferSource>} */ (reply.body)
+      .pipeThrough(new TextDecoderStream())
+      .getReader();
     let text = "";
-    for (let piece = await reader.read(); !piece.done && text.length < SHOWN_OUTPUT_BYTES; piece = await reader.read()) text += piece.value;
+    for (
+      let piece = await reader.read();
+      !piece.done && text.length < SHOWN_OUTPUT_BYTES;
+      piece = await reader.read()
+    )
+      text += piece.value;
     await reader.cancel();
     return text.slice(0, SHOWN_OUTPUT_BYTES);
   });
@@ -43,13 +50,29 @@ function startOfOutput(path, signal) {
  * @param {string} path That of its output.
  * @param {string} printed
  */
-function taskDetails({ item, state, problem, host_name, failures, log, files = [], stdout_bytes = 0 }, path, printed) {
+function taskDetails(
+  { item, state, problem, host_name, failures, log, files = [], stdout_bytes = 0 },
+  path,
+  printed,
+) {
   /** @type {(title: string, text: string) => Child} */
-  const listing = (title, text) => [h("h3", {}, title), h("div", { class: "log", tabindex: 0, role: "group", "aria-label": title }, h("samp", {}, text))];
+  const listing = (title, text) => [
+    h("h3", {}, title),
+    h("div", { class: "log", tabindex: 0, role: "group", "aria-label": title }, h("samp", {}, text)),
+  ];
   /** @type {(name: string, query: Record<string, string>, size: number) => Child} */
   const link = (name, query, size) =>
-    h("li", {}, h("span", {}, h("a", { href: address(withQuery(path, query)), download: true }, name)), h("small", {}, bytes(size)));
-  const remarks = [problem && `it ${problem}`, host_name && `on ${host_name}`, failures && `${count(failures, "run")} failed`].filter(Boolean);
+    h(
+      "li",
+      {},
+      h("span", {}, h("a", { href: address(withQuery(path, query)), download: true }, name)),
+      h("small", {}, bytes(size)),
+    );
+  const remarks = [
+    problem && `it ${problem}`,
+    host_name && `on ${host_name}`,
+    failures && `${count(failures, "run")} failed`,
+  ].filter(Boolean);
   return [
     h("p", {}, badge(state), " ", h("code", {}, item.join(" "))),
     remarks.length > 0 && h("p", {}, sentence(remarks.join("; "))),
@@ -107,12 +130,21 @@ export function tasksCard({ signal, query }, job) {
       typeof seconds === "number" && taskTime(seconds),
       memory ? bytes(memory) : "",
       exit_status ?? (problem && sentence(problem)),
-      button("Open", () => showTask(signal, id, number), { class: "plain", "aria-label": `Open task ${number}` }),
+      button("Open", () => showTask(signal, id, number), {
+        class: "plain",
+        "aria-label": `Open task ${number}`,
+      }),
     ],
   });
   const list = paged(
     signal,
-    { path: `jobs/${id}/tasks`, limit: TASKS_ON_A_PAGE, pauseMs: PAUSE_MS, query, shouldContinue: () => !job().ended_ms },
+    {
+      path: `jobs/${id}/tasks`,
+      limit: TASKS_ON_A_PAGE,
+      pauseMs: PAUSE_MS,
+      query,
+      shouldContinue: () => !job().ended_ms,
+    },
     (/** @type {Page_Task} */ { items, next }) =>
       items.length
         ? table([">Task", "Item", "State", "Host", ">Time", ">Memory", "Exit status", ""], items.map(row))

@@ -32,7 +32,12 @@ export const TASK_LIMITS = [
 const TASK_CHECKING = choice(
   "verify",
   "Checking",
-  [["", "Not chosen"], ["none", "None"], ["spot", "Spot checks"], ["quorum", "Every task twice"]],
+  [
+    ["", "Not chosen"],
+    ["none", "None"],
+    ["spot", "Spot checks"],
+    ["quorum", "Every task twice"],
+  ],
   { hint: "Choose this if volunteers' PCs may run it. You are told of tasks whose output differs." },
 );
 
@@ -106,12 +111,16 @@ export function commonSections({ isChained, hasTasks }) {
   ]);
   const first = {
     options: [
-      text("name", "Name", { placeholder: hasTasks ? "By default, its command" : "By default, its main file's" }),
+      text("name", "Name", {
+        placeholder: hasTasks ? "By default, its command" : "By default, its main file's",
+      }),
       hostsOption("Which PCs may run it"),
       ...(isChained ? [] : [DEADLINE]),
     ],
   };
-  const owner = may("admin") ? [text("owner", "Owner", { placeholder: "You", hint: "Whose share it uses." })] : [];
+  const owner = may("admin")
+    ? [text("owner", "Owner", { placeholder: "You", hint: "Whose share it uses." })]
+    : [];
   if (hasTasks) return [first, { title: "More options", options: [PRIORITY, TASK_CHECKING, ...owner] }];
   return [
     first,

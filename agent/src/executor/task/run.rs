@@ -73,13 +73,16 @@ impl From<anyhow::Error> for TaskError {
     }
 }
 
+/// A launcher between two tasks, with its job and the files that it must be able to read.
+type IdleLauncher = (Launcher, Arc<Job>, Arc<SharedFiles>);
+
 /// What the tasks of one slot share.
 pub struct Slot {
     pub slots: Arc<Slots>,
     pub number: usize,
-    /// The launcher of the last task, with that task's job and its files. A task holds the lock until it has run, and
+    /// The launcher of the last task. A task holds the lock until it has run, and
     /// takes the launcher out meanwhile, so that dropping the task ends the launcher.
-    idle_launcher: tokio::sync::Mutex<Option<(Launcher, Arc<Job>, Arc<SharedFiles>)>>,
+    idle_launcher: tokio::sync::Mutex<Option<IdleLauncher>>,
     pace: Mutex<(Pace, Remote)>,
     progress: Mutex<Progress>,
 }

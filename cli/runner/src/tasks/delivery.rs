@@ -75,7 +75,7 @@ impl Delivery {
         let fetch = async |mut task: Task| {
             anyhow::Ok((fetch_output(client, id, &mut task, &folder).await?, task))
         };
-        let mut fetched = stream::iter(tasks).map(|task| fetch(task)).buffered(DOWNLOADS_AT_ONCE);
+        let mut fetched = stream::iter(tasks).map(&fetch).buffered(DOWNLOADS_AT_ONCE);
         while let Some(next) = fetched.next().await {
             let ((output, _download), task) = next?;
             let has_log = task.state == TaskState::Done && !task.log.is_empty();

@@ -54,11 +54,31 @@ impl Tasks {
         self.excluded.get(&host).copied()
     }
 
+    /// The `free` tasks that have just failed on a host, if another of the `able` hosts can try them. Otherwise they
+    /// are retried at once, so that a job whose tasks all fail stops early.
+    fn to_avoid(
+        &self,
+        host: HostId,
+        free: &RangeSet,
+        mut able: impl Iterator<Item = DeviceId>,
+        now: Duration,
+    ) -> RangeSet {
+        let failed = self.retries.to_avoid(host, free, now);
+        let is_other = |other: DeviceId| other.host != host && self.exclusion(other.host).is_none();
+        if failed.is_empty() || able.any(is_other) { failed } else { RangeSet::default() }
+    }
+
     /// The `free` tasks that a device should not be given while there are others: the suspended ones, and those
-    /// that have failed on its host.
-    pub fn to_lease_last(&self, device: &Device, free: &RangeSet, now: Duration) -> RangeSet {
+    /// that have failed on its host. `able` are the devices that can run the job.
+    pub fn to_lease_last(
+        &self,
+        device: &Device,
+        free: &RangeSet,
+        able: impl Iterator<Item = DeviceId>,
+        now: Duration,
+    ) -> RangeSet {
         let mut last = self.suspensions.among(free, device, now);
-        let failed = self.retries.to_avoid(device.id.host, free, now);
+        let failed = self.to_avoid(device.id.host, free, able, now);
         if last.len() + failed.len() < free.len() || !self.runs_once {
             last.extend(failed.iter());
         }
@@ -71,7 +91,7 @@ impl Tasks {
         &self,
         device: &Device,
         free: &RangeSet,
-        has_other_host: impl FnOnce() -> bool,
+        able: impl Iterator<Item = DeviceId>,
         now: Duration,
     ) -> bool {
         let mut kept = if self.runs_once {
@@ -79,10 +99,7 @@ impl Tasks {
         } else {
             RangeSet::default()
         };
-        let failed = self.retries.to_avoid(device.id.host, free, now);
-        if !failed.is_empty() && has_other_host() {
-            kept.extend(failed.iter());
-        }
+        kept.extend(self.to_avoid(device.id.host, free, able, now).iter());
         !kept.is_empty() && kept.len() == free.len()
     }
 
