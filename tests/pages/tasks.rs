@@ -4,6 +4,7 @@ use std::io::Cursor;
 
 use idlegrid_common::JobId;
 
+use super::every_page::assert_accessible;
 use super::{assert_console_has_only, browser_of, visit, wait_for_mistake};
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
@@ -27,6 +28,7 @@ fn an_owner_drops_a_program_and_files_watches_a_log_retries_and_downloads() {
     browser.wait_for_value("items", "a.txt\nb.txt");
     browser.click("//summary[contains(., 'limits')]");
     browser.fill("[name=timeout]", "3s");
+    assert_accessible(&browser, "the form");
     browser.press("Start the job");
     browser.wait_for_text("of 2 tasks");
 
@@ -41,8 +43,11 @@ fn an_owner_drops_a_program_and_files_watches_a_log_retries_and_downloads() {
     browser.wait_for_text("Download ZIP");
     assert_eq!(grid.status(JobId(2)).tasks.unwrap().done, 2);
 
+    browser.wait_until("document.querySelector('tr .badge.done')");
+    assert_accessible(&browser, "the tasks");
     browser.press("Open task 2");
     browser.wait_for_text("did b.txt");
+    assert_accessible(&browser, "a task");
     browser.press("loud b.txt");
     assert_eq!(browser.downloaded("loud b.txt"), b"TWO");
     browser.press("Close");

@@ -98,10 +98,7 @@ fn no_result_replaces_an_input_or_another_result() {
     let words = ["./edit", "{}", "{.}.new", ":::", "a.txt", "b.txt"];
     let run =
         || run_map(&folder, None, "-o . --return *.txt --return *.out --return {.}.new", &words, 0);
-    assert_has(
-        &run().log(),
-        &["3 returned files would have replaced an input or another task's file"],
-    );
+    assert_has(&run().log(), &["3 returned files would have replaced another file"]);
     let first = tree(&folder.path(""));
     let names: Vec<_> = first.keys().map(String::as_str).collect();
     assert_eq!(

@@ -177,6 +177,8 @@ fn a_task_starts_from_its_checkpoint_on_another_host_and_the_loss_uses_no_retry(
     let _second = grid.program_agent("b", &[]);
     assert!(client.wait().success());
     assert_eq!(client.stdout(), "halfway\n");
+    assert_eq!(folder.read("idlegrid-results/state"), b"halfway\n");
+    assert_has(&client.log(), &["task 1 started from its checkpoint"]);
     grid.fsck();
 }
 

@@ -157,3 +157,23 @@ fn each_platform_gets_its_own_program() {
     );
     assert_eq!(run_map(&folder, None, &flags, &["sim", ":::", "1"], 0).stdout(), "linux 1 hello\n");
 }
+
+#[test]
+fn a_jobs_downloaded_inputs_run_again_with_their_times_and_modes() {
+    let grid = Grid::start(Database::Sqlite);
+    let _agent = grid.program_agent("a", &[]);
+    let folder = WorkDir::new();
+    script(&folder, "look", "stat -c %Y \"$1\"; PYTHONPATH=. python3 -c 'import helper'");
+    folder.write("helper.py", "");
+    let first = run_map(&folder, Some(&grid), "--json", &["./look", ":::", "helper.py"], 0);
+    assert_eq!(first.json()["files"], 0);
+    Process::ends_with(&mut folder.command(Some(&grid), "jobs inputs 1 -o inputs.zip"), 0);
+    zip::ZipArchive::new(fs::File::open(folder.path("inputs.zip")).unwrap())
+        .unwrap()
+        .extract(folder.path("copy"))
+        .unwrap();
+    let copy = fs::File::options().write(true).open(folder.path("copy/helper.py")).unwrap();
+    copy.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let again = Process::ends_with(&mut folder.command(Some(&grid), "run copy/job.toml"), 0);
+    assert_eq!(again.stdout().lines().next(), first.stdout().lines().next());
+}

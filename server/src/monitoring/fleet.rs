@@ -137,5 +137,10 @@ fn with_slots_joined(mut devices: Vec<DeviceStatus>) -> Vec<DeviceStatus> {
         }
         is_same_row
     });
+    // The CPU's row has what the slots draw.
+    devices
+        .iter_mut()
+        .filter(|device| device.info.index.is_slot())
+        .for_each(|slots| slots.draw = None);
     devices
 }

@@ -87,7 +87,11 @@ function figures(job) {
       "p",
       { class: "headline" },
       percent(progress),
-      h("small", {}, `${whole(progress * blocks)} of ${count(blocks, tasks ? "task" : "block")}`),
+      h(
+        "small",
+        {},
+        `${whole(progress * blocks)} of ${count(blocks, tasks ? "task" : "block")}${tasks ? " ended" : ""}`,
+      ),
     ),
     bar(progress, "Progress"),
     h(

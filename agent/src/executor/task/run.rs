@@ -150,7 +150,7 @@ impl TaskRun {
         let (shared, files) = fetched?;
         let slots = &self.slot.slots;
         let mut memory = self.job.memory.unwrap_or(slots.memory_per_slot());
-        let (outcome, output, began) = loop {
+        let (mut outcome, output, began) = loop {
             let _reserved = slots.reserve(self.job.cores, memory).await;
             let began = Instant::now();
             let mut launcher = match idle.take() {
@@ -169,6 +169,12 @@ impl TaskRun {
             }
         };
         drop((idle, files));
+        if self.item.checkpoint.is_some() {
+            outcome.log += &format!(
+                "idlegrid: task {} started from its checkpoint, without the output and the other files of its earlier runs\n",
+                self.run.range.start + 1
+            );
+        }
         self.phase.set(Phase::Uploading);
         let share = lock(&self.slot.pace).0.share.max(0.01);
         let busy = began.elapsed().min(Duration::from(outcome.time).div_f64(share) + MAX_OVERHEAD);

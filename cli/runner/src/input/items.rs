@@ -20,7 +20,7 @@ pub fn expand_patterns(items: &[String]) -> Vec<String> {
     items.iter().flat_map(expand).collect()
 }
 
-/// Empty items are skipped. A terminal has none, so that a forgotten `:::` does not seem to hang.
+/// Blank lines are skipped. A terminal has none, so that a forgotten `:::` does not seem to hang.
 pub fn read_stdin(ends_with_nul: bool) -> Result<Vec<String>> {
     let stdin = std::io::stdin();
     let mut bytes = Vec::new();
@@ -37,7 +37,8 @@ pub fn read_stdin(ends_with_nul: bool) -> Result<Vec<String>> {
     if !ends_with_nul && text.contains('\0') {
         bail!(UsageError("stdin has NUL characters; if they end its items, give -0".into()));
     }
-    let items = text.split(end).filter(|item| !item.is_empty());
+    let is_blank = |item: &str| item.is_empty() || (!ends_with_nul && item.trim().is_empty());
+    let items = text.split(end).filter(|item| !is_blank(item));
     if let Some(at) = text.find(char::REPLACEMENT_CHARACTER) {
         let number = text[..at].matches(end).count() + 1;
         bail!(UsageError(format!("item {number} on stdin is not UTF-8")));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use idlegrid_api::spec::JobKind;
 use idlegrid_api::{Cause, JobState, JobStatus};
 use idlegrid_client::rest::Client;
 use idlegrid_common::words::{count, whole};
@@ -64,7 +65,11 @@ fn cause_to_give_up(job: &JobStatus, on_failure: OnDeviceFailure) -> Option<Stri
 /// Prints the summary of a job that has ended. Fails unless all its tasks have succeeded.
 pub(super) fn conclude(job: &JobStatus, delivery: &Delivery, time: Duration) -> Result<Outcome> {
     let Delivery { folder, failures, done, .. } = delivery;
-    let warnings: Vec<_> = folder.warning().into_iter().collect();
+    let has_patterns =
+        matches!(&job.spec.kind, JobKind::Command(command) if !command.returns.is_empty());
+    let unmatched = (has_patterns && *done > 0 && folder.files == 0)
+        .then(|| "no task has made a file that matches --return".into());
+    let warnings: Vec<_> = folder.warning().into_iter().chain(unmatched).collect();
     print_warnings(&warnings);
     failures.lines().iter().for_each(note);
     let seconds = time.as_secs_f64();

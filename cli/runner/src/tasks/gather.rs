@@ -81,6 +81,9 @@ pub(super) fn gather(
     let shared = shared_files(command, &template, &mut inputs)?;
     let (mut lots, tasks) = read_items(&source, &template, &shared, &mut inputs)?;
     ensure!(tasks > 0 || command.open, UsageError("there are no items".into()));
+    if let Some(name) = &command.attributes {
+        inputs.apply_attributes(&folder.join(name))?;
+    }
     let empty_folders = std::mem::take(&mut inputs.empty_folders);
     ensure!(
         empty_folders.len() <= MAX_EMPTY_FOLDERS,

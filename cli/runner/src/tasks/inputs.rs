@@ -153,6 +153,20 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
+    /// Gives files the times and modes that a file of attributes has for them, as in a job's downloaded inputs.
+    pub fn apply_attributes(&mut self, path: &Path) -> Result<()> {
+        let given: BTreeMap<String, Attributes> = serde_json::from_slice(&open(path)?.bytes()?)
+            .with_context(|| path.display().to_string())?;
+        for (name, (_, own)) in &mut self.files {
+            let Attributes { modified, executable } = given.get(name).copied().unwrap_or_default();
+            *own = Attributes {
+                modified: modified.or(own.modified),
+                executable: executable.or(own.executable),
+            };
+        }
+        Ok(())
+    }
+
     /// An upload of some of the files, with their attributes.
     pub fn upload(&self, names: &BTreeSet<String>) -> Result<Upload> {
         let mut upload = Upload::default();

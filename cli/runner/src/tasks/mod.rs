@@ -22,7 +22,7 @@ use idlegrid_api::JobStatus;
 use idlegrid_api::spec::{JobKind, JobSpec};
 use idlegrid_client::rest::Client;
 use idlegrid_common::{ByteSize, Digest};
-use idlegrid_console::{Outcome, UsageError, note};
+use idlegrid_console::{Failed, Outcome, UsageError, note};
 use idlegrid_files::Content;
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -166,12 +166,12 @@ impl Run {
 
     async fn on_server(self, client: &Client) -> Result<Outcome> {
         let journal = Journal::open(self.key(&client.url)?)?;
-        let stop = self.stop.clone();
         let mut id = None;
         let outcome =
             self.run_job(client, &journal, OnDeviceFailure::Wait, |job| id = Some(job.id)).await;
         let Some(id) = id else { return outcome };
-        if stop.is_cancelled() {
+        let has_ended = outcome.as_ref().err().is_none_or(|error| error.is::<Failed>());
+        if !has_ended {
             note(format_args!(
                 "Job {id} stays on the grid. Repeat the command to go on with it, or use `idlegrid jobs cancel {id}`."
             ));

@@ -155,7 +155,7 @@ impl OutputFolder {
     pub(super) fn warning(&self) -> Option<String> {
         let (files, Some((path, placed))) = &self.renamed else { return None };
         Some(format!(
-            "{} would have replaced an input or another task's file, and both are kept: {path:?} is {placed:?}{}",
+            "{} would have replaced another file, and both are kept: {path:?} is {placed:?}{}",
             count(*files, "returned file"),
             if *files > 1 { ", and so on" } else { "" }
         ))

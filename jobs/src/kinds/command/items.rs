@@ -48,7 +48,7 @@ impl Source {
 
     /// Checks the command against the columns. Returns a warning for each `{name}` that is no column.
     pub fn check_columns(&self, spec: &CommandSpec) -> Result<Vec<String>> {
-        spec.check_scripts().map_err(|error| JobError::Invalid(error.to_string()))?;
+        spec.check_placeholders().map_err(|error| JobError::Invalid(error.to_string()))?;
         let mut warnings = Vec::new();
         let words = spec.command.iter().filter(|_| !spec.columns.is_empty());
         for (word, (open, _)) in

@@ -182,6 +182,8 @@ impl Runner {
                 [("LANG", "C.UTF-8")].into_iter().chain(is_sandboxed.then_some(("PATH", PATH))),
             );
         }
+        // Python would otherwise leave compiled modules among the files that are returned.
+        command.env("PYTHONDONTWRITEBYTECODE", "1");
         command.envs(&setup.command.environment);
         Ok(command)
     }
@@ -261,9 +263,14 @@ impl Runner {
     ) -> Result<()> {
         let root = &self.launcher.folders.task;
         let patterns = self.patterns(task);
+        let checkpoint =
+            self.launcher.setup.command.checkpoint.as_ref().map(|name| root.join(name));
         let mut made = Vec::new();
         let mut collect = |path: PathBuf, metadata: fs::Metadata| {
-            made.extend((!placed.has_unchanged(&path, &metadata)).then_some((path, metadata)));
+            // A checkpoint that was put back is the task's own work too.
+            let is_made =
+                !placed.has_unchanged(&path, &metadata) || checkpoint.as_ref() == Some(&path);
+            made.extend(is_made.then_some((path, metadata)));
             Ok(())
         };
         folder::walk(root, &mut collect).context("left files that cannot be read")?;
@@ -321,7 +328,7 @@ impl Runner {
     /// A pattern matches a file's path, or a folder above it. One with no `/` also matches a name at any depth.
     fn is_returned(&self, path: &str, patterns: &[Pattern]) -> bool {
         if self.returns.is_empty() {
-            return self.launcher.setup.command.checkpoint.as_deref() != Some(path);
+            return true;
         }
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         let folders = path.match_indices('/').map(|(slash, _)| &path[..slash]);

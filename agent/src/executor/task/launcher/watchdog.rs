@@ -69,11 +69,9 @@ fn excess(launcher: &Launcher, snapshot: &Snapshot, usage: Usage) -> Option<Stri
         Some(format!("used more than its {} of memory", ByteSize(setup.memory)))
     } else {
         let passed = time_limit.filter(|&limit| snapshot.time > Some(limit));
-        passed.map(|limit| {
-            format!(
-                "ran for longer than its time limit of {}",
-                words::duration(limit.as_secs_f64())
-            )
+        passed.map(|limit| match limit.as_secs_f64() {
+            short @ ..60.0 => format!("ran for longer than its time limit of {short} s"),
+            long => format!("ran for longer than its time limit of {}", words::duration(long)),
         })
     }
 }

@@ -6,6 +6,7 @@ mod shells;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use idlegrid_common::task::template::Word;
 use idlegrid_common::task::{Access, is_plain_path};
 use idlegrid_common::{ByteSize, parse_duration};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -231,8 +232,18 @@ impl CommandSpec {
         }
     }
 
-    /// Refuses a placeholder in a shell's script. Call it again once a table has given the `columns`.
-    pub fn check_scripts(&self) -> Result<(), SpecError> {
+    /// Refuses a placeholder in a shell's script, or in the checkpoint's name. Call it again once a table has given the `columns`.
+    pub fn check_placeholders(&self) -> Result<(), SpecError> {
+        if self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|name| Word::parse(name, &self.columns).has_placeholder())
+        {
+            return refuse(
+                "checkpoint",
+                "it cannot have a placeholder; each task has its own folder, so one name does for all",
+            );
+        }
         shells::check(&self.command, &self.columns).or_else(|problem| refuse("command", problem))
     }
 
@@ -328,7 +339,7 @@ impl KindSpec for CommandSpec {
         within("retries", self.retries.into(), 0..=MAX_RETRIES)?;
         within("cores", self.cores.into(), 1..=MAX_CORES)?;
         self.limits()?;
-        self.check_scripts()?;
+        self.check_placeholders()?;
         self.check_items()?;
         self.check_paths()
     }
@@ -386,6 +397,7 @@ mod tests {
             (json!({"memory": "1KB"}), "memory: 1000 B is not from 4 MiB"),
             (json!({"programs": {"windows": "a.exe"}}), "programs: \"windows\" is no platform"),
             (json!({"checkpoint": "../state"}), "checkpoint: \"../state\" must be a path within"),
+            (json!({"checkpoint": "{#}.bin"}), "checkpoint: it cannot have a placeholder"),
             (json!({"folders": ["lab"]}), "folders: \"lab\" must be a whole path"),
             (json!({"rule": "gss"}), "rule: tasks are batched"),
             (

@@ -1,9 +1,21 @@
-//! Finds a placeholder in a shell's script. The shell would read the item there as code.
+//! Finds a placeholder in a shell's script, where the item would be read as code, and braces in another language's
+//! script that would be taken for a placeholder.
 
 use idlegrid_common::task::template::Word;
 
 const UNIX_SHELLS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh"];
 const WINDOWS_SHELLS: [&str; 3] = ["cmd", "powershell", "pwsh"];
+/// Programs whose script may be an argument, each with the flag that comes before it.
+const INTERPRETERS: [(&str, &str); 8] = [
+    ("python", "-c"),
+    ("perl", "-e"),
+    ("ruby", "-e"),
+    ("node", "-e"),
+    ("rscript", "-e"),
+    ("julia", "-e"),
+    ("php", "-r"),
+    ("awk", ""),
+];
 
 /// A shell may be anywhere in the command, as after `env` or `nice`.
 pub fn check(command: &[String], columns: &[String]) -> Result<(), String> {
@@ -17,6 +29,17 @@ pub fn check(command: &[String], columns: &[String]) -> Result<(), String> {
             return Err(format!(
                 "the script of `{name} -c` has a placeholder, so the shell would read each item as code. Give the \
                  item as an argument, and use \"$1\": {name} -c 'echo \"$1\"' _ {{}}"
+            ));
+        }
+        // A script that also gets the item as an argument means something else by its braces, as in "{}".format(n).
+        if let Some(script) =
+            inline_script(name, arguments).filter(|script| has_placeholder(script))
+            && (script.to_lowercase().contains("argv")
+                || arguments.iter().filter(|word| has_placeholder(word)).count() > 1)
+        {
+            return Err(format!(
+                "the script of `{name}` has braces that would be replaced by the item. Put the script in a file, or write \
+                 them in another way, such as {{ }} or {{0}}"
             ));
         }
         // All that follows is the script, and so is an item that is appended.
@@ -33,6 +56,24 @@ pub fn check(command: &[String], columns: &[String]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// The script among the arguments of the program with this name, if that is an interpreter.
+fn inline_script<'a>(name: &str, arguments: &'a [String]) -> Option<&'a String> {
+    let name = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+    match INTERPRETERS
+        .iter()
+        .find(|(known, _)| name == *known || (*known == "awk" && name.ends_with("awk")))?
+    {
+        // `awk` takes it first, after its options and their values.
+        (_, "") => {
+            let is_value = |at: usize| at > 0 && ["-v", "-F"].contains(&&*arguments[at - 1]);
+            let first = (0..arguments.len())
+                .find(|&at| !arguments[at].starts_with('-') && !is_value(at))?;
+            (!arguments[..first].contains(&"-f".into())).then(|| &arguments[first])
+        }
+        (_, flag) => arguments.iter().skip_while(|word| word != flag).nth(1),
+    }
 }
 
 /// The script among a Unix shell's arguments: the first that is no option, if an option before it has a `c`.
@@ -60,6 +101,26 @@ mod tests {
     fn is_allowed(line: &str) -> bool {
         let command: Vec<_> = line.split('|').map(String::from).collect();
         check(&command, &["rate".into()]).is_ok()
+    }
+
+    #[test]
+    fn braces_in_another_language_are_a_placeholder_only_if_the_script_has_no_other_way_to_its_item()
+     {
+        for line in [
+            "python3|-c|print({})",
+            "python3|-c|print('{0}'.format(1))|{}",
+            "awk|-v|n={}|{print n}|{}",
+            "awk|-f|{}|{.}",
+        ] {
+            assert!(is_allowed(line), "{line}");
+        }
+        for line in [
+            "/usr/bin/python3.12|-c|print('{}'.format(1))|{}",
+            "python|-c|d = {}; sys.argv",
+            "gawk|-F|,|END{}|{}",
+        ] {
+            assert!(!is_allowed(line), "{line}");
+        }
     }
 
     #[test]
