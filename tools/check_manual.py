@@ -81,6 +81,8 @@ def check_arguments(program: Path, arguments: list[str]) -> None:
     words = iter(arguments)
     for word in words:
         known = read_help(program, subcommand)
+        if word == "--":  # What follows is another program's command.
+            return
         if re.match(r"--?[a-z]", word):
             flag, equals, _ = word.partition("=")
             if flag not in known.takes_value:

@@ -69,6 +69,6 @@ fn the_common_commands_come_first() {
     let listing = help.split_once("Commands:\n").unwrap().1;
     let names: Vec<_> = listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
     let common =
-        ["demo", "render", "run", "new", "check", "serve", "agent", "login", "open", "jobs"];
+        ["demo", "render", "map", "run", "new", "check", "serve", "agent", "login", "open", "jobs"];
     assert_eq!(names[..common.len()], common);
 }

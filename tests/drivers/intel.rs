@@ -40,7 +40,8 @@ fn every_example_runs_on_it_in_the_sandbox() {
     let mut command = grid.agent_command("intel", &grid.link, "opencl");
     let agent = started(Driver::Intel.alone(command.arg("--allow-custom")));
     assert!(agent.log().contains("Intel(R) OpenCL"));
-    assert_eq!(fixture("../examples").read_dir().unwrap().count(), EXAMPLES.len());
+    // The other one is a command, which needs no driver.
+    assert_eq!(fixture("../examples").read_dir().unwrap().count(), EXAMPLES.len() + 1);
     for (name, _) in EXAMPLES {
         examples::run_and_check(&grid, name);
     }

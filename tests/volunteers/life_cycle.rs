@@ -117,7 +117,7 @@ fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
     let user = User::new(&grid);
     let link = grid.link.to_string();
     let mut script = user.prepare(Command::new("/bin/sh"));
-    let line = r#"printf '200\n40%%\n\nperhaps\nYES\nn\n' | /usr/bin/script -qec '"$AGENT" join "$LINK"' /dev/null"#;
+    let line = r#"printf '200\n40%%\n\nperhaps\nYES\n\nn\n' | /usr/bin/script -qec '"$AGENT" join "$LINK"' /dev/null"#;
     let asked = Process::ends_with(
         script
             .args(["-c", line])
@@ -129,8 +129,13 @@ fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
     assert!(asked.stdout().contains("whenever you log in?"));
     let limits = user.run(&["limits", "--json"], 0).json();
     assert_eq!(
-        json!([limits["shares.gpu"], limits["keep_awake"], limits["allow_custom"]]),
-        json!([40, true, true])
+        json!([
+            limits["shares.gpu"],
+            limits["keep_awake"],
+            limits["allow_custom"],
+            limits["allow_programs"]
+        ]),
+        json!([40, true, true, false])
     );
 
     assert_eq!(user.run(&["join", &link, "--json"], 0).json()["state"], "stopped");

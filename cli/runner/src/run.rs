@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::flags::{GridFlags, JobFlags, PolicyFlags, RuleFlags, job};
+use crate::flags::{GridFlags, JobFlags, PolicyFlags, RuleFlags};
 use crate::output::OutputFile;
 use crate::private_grid::{KEPT_DAYS, PrivateGrid, WorkFolder};
 use crate::progress::{OnDeviceFailure, print_arrays};
@@ -36,11 +36,11 @@ pub struct RunFlags {
     /// For a command, the folder for its files
     #[arg(short, long, value_name = "OUT", display_order = 0)]
     output: Option<PathBuf>,
+    /// Do not try a few iterations of a kernel on this PC first
+    #[arg(long, help_heading = "Kernels")]
+    no_check: bool,
     #[command(flatten)]
     job: JobFlags,
-    /// Do not try a few iterations of a kernel on this PC first
-    #[arg(long, help_heading = job::HEADING)]
-    no_check: bool,
     #[command(flatten)]
     grid: GridFlags,
 

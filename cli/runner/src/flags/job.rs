@@ -6,7 +6,7 @@ use idlegrid_api::spec::{Deadline, Hosts, JobName, JobSpec, Owner, Priority, Ver
 use idlegrid_console::UsageError;
 
 /// The heading of these flags in `--help`.
-pub(crate) const HEADING: &str = "Job";
+pub(super) const HEADING: &str = "Job";
 
 /// The flags that every kind of job takes.
 #[derive(Args)]

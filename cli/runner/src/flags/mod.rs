@@ -1,7 +1,7 @@
 //! Groups of flags that several commands take.
 
 mod grid;
-pub(crate) mod job;
+mod job;
 mod params;
 mod policy;
 mod remote;
@@ -15,4 +15,4 @@ pub use self::policy::PolicyFlags;
 pub use self::remote::RemoteFlags;
 pub use self::render::{RenderFlags, samples_parser};
 pub use self::rule::RuleFlags;
-pub use self::task::{LimitFlags, TASK_HEADING};
+pub use self::task::LimitFlags;

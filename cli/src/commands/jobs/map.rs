@@ -8,7 +8,7 @@ use clap::Args;
 use idlegrid_api::spec::{CommandSpec, JobKind, JobSpec};
 use idlegrid_common::words::count;
 use idlegrid_console::{Outcome, UsageError, note};
-use idlegrid_runner::flags::{GridFlags, JobFlags, LimitFlags, TASK_HEADING};
+use idlegrid_runner::flags::{GridFlags, JobFlags, LimitFlags};
 use idlegrid_runner::input::items::{expand_patterns, read_stdin};
 use idlegrid_runner::private_grid::AgentFlags;
 use idlegrid_runner::tasks::{CommandRun, Gathered};
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 /// What comes between a command and its items.
 const SEPARATOR: &str = ":::";
 const ITEMS: &str = "Items";
+const EACH_TASK: &str = "Each task";
 const ACCESS: &str = "Beyond the sandbox, on PCs that allow it";
 
 #[derive(Args)]
@@ -51,19 +52,19 @@ pub struct Map {
     null: bool,
 
     /// Another file or folder that it gets; may be repeated
-    #[arg(long, value_name = "PATH", help_heading = TASK_HEADING)]
+    #[arg(long, value_name = "PATH", help_heading = EACH_TASK)]
     with: Vec<String>,
     /// Return only the files that match, such as '*.png'; may be repeated [default: all that it makes or changes]
-    #[arg(long = "return", value_name = "PATTERN", help_heading = TASK_HEADING)]
+    #[arg(long = "return", value_name = "PATTERN", help_heading = EACH_TASK)]
     returns: Vec<String>,
     /// Set a variable, or with no value pass on your own; may be repeated
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable, help_heading = TASK_HEADING)]
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable, help_heading = EACH_TASK)]
     env: Vec<(String, String)>,
     /// The program for one platform, as in windows-x86_64=sim.exe; may be repeated
-    #[arg(long, value_name = "PLATFORM=FILE", value_parser = parse_program, help_heading = TASK_HEADING)]
+    #[arg(long, value_name = "PLATFORM=FILE", value_parser = parse_program, help_heading = EACH_TASK)]
     program: Vec<(String, String)>,
     /// A file that is saved while it runs, and put back wherever it runs next
-    #[arg(long, value_name = "FILE", help_heading = TASK_HEADING)]
+    #[arg(long, value_name = "FILE", help_heading = EACH_TASK)]
     checkpoint: Option<String>,
     #[command(flatten)]
     limits: LimitFlags,
