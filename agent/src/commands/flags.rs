@@ -26,10 +26,10 @@ pub struct LimitFlags {
     #[arg(long, value_name = "N")]
     threads: Option<Bounded<1, MAX_THREADS>>,
     /// Also run owners' own kernels, in the system's sandbox
-    #[arg(long)]
+    #[arg(long, help_heading = "Consent")]
     allow_custom: bool,
     /// Also run owners' programs and commands, in the system's sandbox
-    #[arg(long)]
+    #[arg(long, help_heading = "Consent")]
     allow_programs: bool,
     /// The most that the cache of inputs may hold [default: 10GiB]
     #[arg(long, value_name = "SIZE")]
