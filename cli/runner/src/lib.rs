@@ -21,7 +21,7 @@ pub mod trial;
 
 use anyhow::{Result, bail};
 use idlegrid_client::rest::Client;
-use idlegrid_common::Address;
+use idlegrid_common::{Address, Digest};
 use tokio_util::sync::CancellationToken;
 
 use self::terminal::TerminalObserver;
@@ -37,4 +37,9 @@ pub async fn unless_stopped<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     stop.run_until_cancelled(work).await.unwrap_or_else(|| bail!("interrupted"))
+}
+
+/// The hash of a description of a command, by which a later run finds what an earlier one has left.
+fn key_of(description: &serde_json::Value) -> Digest {
+    Digest::of(description.to_string().as_bytes())
 }

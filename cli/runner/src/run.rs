@@ -24,7 +24,7 @@ use crate::progress::{OnDeviceFailure, print_arrays};
 use crate::results::{ended_partly, wait_and_save};
 use crate::tasks::CommandRun;
 use crate::terminal::print_warnings;
-use crate::{trial, unless_stopped};
+use crate::{key_of, trial, unless_stopped};
 
 const SCHEDULING: &str = "Scheduling";
 
@@ -238,7 +238,7 @@ async fn job_key(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) 
         files,
         format!("{device:?}")
     ]);
-    Ok(Digest::of(all.to_string().as_bytes()))
+    Ok(key_of(&all))
 }
 
 /// Stops a private grid whose result was not saved, and keeps whatever it has computed.

@@ -21,7 +21,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::agent_flags::{AgentFlags, CustomKernels};
-pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder, user_folder};
+pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder, is_stale, user_folder};
 use crate::output::{FrameFiles, OutputFile};
 use crate::progress::OnDeviceFailure;
 use crate::results::{ended_partly, save_partial, wait_and_save};

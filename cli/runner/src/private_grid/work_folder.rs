@@ -110,12 +110,17 @@ fn make_private(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether a file was last written over [`KEPT_DAYS`] ago.
+pub fn is_stale(file: &fs::Metadata) -> bool {
+    let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+    age.is_some_and(|age| age > Duration::from_hours(24 * KEPT_DAYS))
+}
+
 /// Deletes the unlocked folders that are older than [`KEPT_DAYS`], or whose work can never be resumed.
 fn delete_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let used = fs::metadata(entry.path().join(LOCK)).or_else(|_| entry.metadata());
-        let age = used.ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
-        let is_old = age.is_some_and(|age| age > Duration::from_hours(24 * KEPT_DAYS));
+        let is_old = used.is_ok_and(|metadata| is_stale(&metadata));
         if (is_old || entry.file_name().to_string_lossy().starts_with(SINGLE_USE))
             && let Ok(Some(folder)) = WorkFolder::try_lock(entry.path())
         {

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::failures::Failures;
 use super::output_folder::OutputFolder;
-use crate::terminal::inert;
+use crate::terminal::printable_output;
 
 /// How long one call waits for the next result.
 const POLL_TIME: Duration = Duration::from_secs(20);
@@ -100,7 +100,7 @@ impl Delivery {
         if stdout.is_terminal() {
             let mut line = Vec::new();
             while printed.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-                stdout.write_all(inert(&String::from_utf8_lossy(&line)).as_bytes())?;
+                stdout.write_all(printable_output(&String::from_utf8_lossy(&line)).as_bytes())?;
                 line.clear();
             }
         } else {
@@ -113,7 +113,7 @@ impl Delivery {
             self.is_within_line = byte != *b"\n";
         }
         if task.state == TaskState::Done {
-            io::stderr().write_all(inert(&task.log).as_bytes()).ok();
+            io::stderr().write_all(printable_output(&task.log).as_bytes()).ok();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use idlegrid_api::Task;
 use idlegrid_common::words::{count, whole};
 
-use crate::terminal::{inert, printable};
+use crate::terminal::{printable, printable_output};
 
 const SHOWN_TASKS: usize = 10;
 const SHOWN_LINES: usize = 10;
@@ -45,7 +45,8 @@ impl Failures {
             if std::mem::replace(&mut last_log, &task.log) != task.log {
                 let log: Vec<_> = task.log.trim_end().lines().collect();
                 let end = &log[log.len().saturating_sub(SHOWN_LINES)..];
-                lines.extend(end.iter().map(|line| format!("    {}", inert(&cut(line)))));
+                lines
+                    .extend(end.iter().map(|line| format!("    {}", printable_output(&cut(line)))));
             }
         }
         let others = self.count - self.first.len() as u64;

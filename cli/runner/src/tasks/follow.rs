@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use idlegrid_api::spec::JobKind;
 use idlegrid_api::{Cause, JobState, JobStatus};
 use idlegrid_client::rest::Client;
@@ -124,9 +124,8 @@ pub async fn download(
     let delivered = delivery.take_ended(client, job.id).await;
     end_line(&delivery, is_json);
     delivered?;
-    conclude(job, &delivery, began.elapsed()).or_else(|error| match error.downcast::<Failed>() {
-        Ok(failed) if allows_partial => Ok(failed.outcome),
-        Ok(failed) => Err(anyhow!(failed)),
-        Err(other) => Err(other),
-    })
+    match conclude(job, &delivery, began.elapsed()) {
+        Err(error) if allows_partial => error.downcast().map(|failed: Failed| failed.outcome),
+        concluded => concluded,
+    }
 }

@@ -18,6 +18,7 @@ use super::inputs::{ATTRIBUTES, Inputs};
 use super::journal::WrittenFiles;
 use super::local_paths::{LocalPaths, is_system, on_search_path};
 use crate::input::scene_files::open;
+use crate::key_of;
 use crate::terminal::printable;
 
 /// The uploaded file that has the items.
@@ -35,7 +36,7 @@ pub struct Gathered {
     pub spec: JobSpec,
     /// The files that go with the spec.
     pub upload: Upload,
-    /// The items whose files do not fit that upload: how many come before each lot, and its upload.
+    /// The items whose files do not fit that upload: how many come before each batch, and its upload.
     pub(super) additions: Vec<(u64, Upload)>,
     /// How many tasks it has.
     pub tasks: u64,
@@ -51,7 +52,7 @@ pub struct Gathered {
 
 /// Consecutive items, whose files fit one upload.
 #[derive(Default)]
-struct Lot {
+struct Batch {
     earlier_items: u64,
     /// A line of JSON for each item.
     lines: Vec<u8>,
@@ -79,7 +80,7 @@ pub(super) fn gather(
 
     let template = Template::parse(&command.command, &command.columns);
     let shared = shared_files(command, &template, &mut inputs)?;
-    let (mut lots, tasks) = read_items(&source, &template, &shared, &mut inputs)?;
+    let (mut batches, tasks) = read_items(&source, &template, &shared, &mut inputs)?;
     ensure!(tasks > 0 || command.open, UsageError("there are no items".into()));
     if let Some(name) = &command.attributes {
         inputs.apply_attributes(&folder.join(name))?;
@@ -97,15 +98,15 @@ pub(super) fn gather(
         .collect();
     let program = on_search_path(&command.command[0]);
     warnings.extend(advice(command, program.as_deref()));
-    let key = key(command, &lots, &inputs, program.as_deref())?;
+    let key = key(command, &batches, &inputs, program.as_deref())?;
 
     // The items go with the spec, unless their files are too many.
     command.attributes = Some(ATTRIBUTES.into());
     (command.items, command.list, command.table) = Default::default();
-    let upload = match lots
-        .pop_if(|lot| lot.earlier_items == 0 && lot.files.union(&shared).count() <= MAX_FILES)
+    let upload = match batches
+        .pop_if(|batch| batch.earlier_items == 0 && batch.files.union(&shared).count() <= MAX_FILES)
     {
-        Some(Lot { lines, files, .. }) => {
+        Some(Batch { lines, files, .. }) => {
             let mut upload = inputs.upload(&(&files | &shared))?;
             if command.range.is_none()
                 && command.columns.is_empty()
@@ -132,15 +133,15 @@ pub(super) fn gather(
             inputs.upload(&shared)?
         }
     };
-    let addition = |lot: Lot| {
-        let mut upload = inputs.upload(&lot.files)?;
-        upload.add(ITEMS, lot.lines.into())?;
-        anyhow::Ok((lot.earlier_items, upload))
+    let addition = |batch: Batch| {
+        let mut upload = inputs.upload(&batch.files)?;
+        upload.add(ITEMS, batch.lines.into())?;
+        anyhow::Ok((batch.earlier_items, upload))
     };
     let mut protected = inputs.real_paths();
     protected.extend(list.and_then(|path| path.canonicalize().ok()));
     Ok(Gathered {
-        additions: lots.into_iter().map(addition).collect::<Result<_>>()?,
+        additions: batches.into_iter().map(addition).collect::<Result<_>>()?,
         files: inputs
             .files
             .iter()
@@ -183,19 +184,19 @@ fn shared_files(
         "every task would get {} files, and at most {MAX_FILES} can be shared; send them in an archive",
         shared.len()
     );
-    inputs.settle([&shared, &shared]);
+    inputs.add_empty_parents(&[&shared]);
     Ok(shared)
 }
 
-/// Returns the items in lots, and how many they are.
+/// Returns the items in batches, and how many they are.
 fn read_items(
     source: &Source,
     template: &Template,
     shared: &BTreeSet<String>,
     inputs: &mut Inputs,
-) -> Result<(Vec<Lot>, u64)> {
-    let mut lots = Vec::new();
-    let mut lot = Lot::default();
+) -> Result<(Vec<Batch>, u64)> {
+    let mut batches = Vec::new();
+    let mut batch = Batch::default();
     let mut count = 0;
     source.for_each(|mut values| {
         let mut files = BTreeSet::new();
@@ -205,22 +206,25 @@ fn read_items(
         for argument in own_arguments(template, &values, count) {
             inputs.add_argument(&argument, &mut files)?;
         }
-        inputs.settle([&files, shared]);
+        inputs.add_empty_parents(&[&files, shared]);
         ensure!(
             files.len() <= MAX_FILES,
             "the item {values:?} has over {MAX_FILES} files; send them in an archive"
         );
-        if lot.files.len() + files.difference(&lot.files).count() > MAX_FILES {
-            lots.push(std::mem::replace(&mut lot, Lot { earlier_items: count, ..Lot::default() }));
+        if batch.files.len() + files.difference(&batch.files).count() > MAX_FILES {
+            batches.push(std::mem::replace(
+                &mut batch,
+                Batch { earlier_items: count, ..Batch::default() },
+            ));
         }
-        lot.files.extend(files);
-        serde_json::to_writer(&mut lot.lines, &values)?;
-        lot.lines.push(b'\n');
+        batch.files.extend(files);
+        serde_json::to_writer(&mut batch.lines, &values)?;
+        batch.lines.push(b'\n');
         count += 1;
         Ok(())
     })?;
-    lots.push(lot);
-    Ok((lots, count))
+    batches.push(batch);
+    Ok((batches, count))
 }
 
 /// Where the command may not do on the hosts what it does here. `program` is what this PC would run.
@@ -238,7 +242,7 @@ fn advice(command: &CommandSpec, program: Option<&Path>) -> Vec<String> {
 /// Limits and the times of files are left out, since they do not change what a task that succeeds gives.
 fn key(
     command: &CommandSpec,
-    lots: &[Lot],
+    batches: &[Batch],
     inputs: &Inputs,
     program: Option<&Path>,
 ) -> Result<Digest> {
@@ -259,9 +263,9 @@ fn key(
         anyhow::Ok(json!([name, digest, attributes.executable]))
     };
     let files: Vec<_> = inputs.files.par_iter().map(describe).collect::<Result<_>>()?;
-    let items: Vec<_> = lots.iter().map(|lot| Digest::of(&lot.lines)).collect();
+    let items: Vec<_> = batches.iter().map(|batch| Digest::of(&batch.lines)).collect();
     let program = program.and_then(|path| open(path).ok()?.digest().ok());
-    Ok(Digest::of(json!([bare, items, files, program, inputs.unsent]).to_string().as_bytes()))
+    Ok(key_of(&json!([bare, items, files, program, inputs.unsent])))
 }
 
 impl Gathered {

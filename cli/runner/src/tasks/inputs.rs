@@ -32,7 +32,7 @@ pub struct Inputs<'a> {
     pub files: BTreeMap<String, (Content, Attributes)>,
     /// Folders that exist here and that a task may expect, though no file that is sent is in them.
     pub empty_folders: BTreeSet<String>,
-    /// The existing folders of paths that do not exist, which have been named since the last [`Self::settle`].
+    /// The existing folders of paths that do not exist, until [`Self::add_empty_parents`] takes them.
     parents: Vec<String>,
     /// The size and time of each file that is named, and that the hosts have too.
     pub unsent: BTreeMap<String, Option<(u64, SystemTime)>>,
@@ -82,9 +82,9 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// Ends the arguments of one task, which gets these files. It needs an empty folder only where it has none of
-    /// them.
-    pub fn settle(&mut self, files: [&BTreeSet<String>; 2]) {
+    /// Call this after one task's arguments, with the files that it gets. If an argument names a new file, and
+    /// none of `files` is in that file's folder, the folder must be made empty.
+    pub fn add_empty_parents(&mut self, files: &[&BTreeSet<String>]) {
         let has_file_in = |folder: &String| {
             let start = format!("{folder}/");
             files.iter().any(|names| {
@@ -126,8 +126,7 @@ impl<'a> Inputs<'a> {
             let rest = rest.replace(std::path::MAIN_SEPARATOR, "/");
             let name = format!("{path}/{rest}").trim_matches('/').to_owned();
             if entry.file_type().is_dir() {
-                let files = fs::read_dir(entry.path())?.flatten();
-                let has_no_input = files.into_iter().all(|file| {
+                let has_no_input = fs::read_dir(entry.path())?.flatten().all(|file| {
                     file.metadata().is_ok_and(|it| self.written.has(&file.path(), &it))
                 });
                 self.empty_folders.extend((has_no_input && !name.is_empty()).then_some(name));

@@ -4,22 +4,20 @@ use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use idlegrid_common::{Digest, JobId};
 use serde::{Deserialize, Serialize};
 
-use crate::private_grid::{KEPT_DAYS, user_folder};
+use crate::private_grid::{is_stale, user_folder};
 
-/// The file with this key and extension. Files that have not been written for [`KEPT_DAYS`] are deleted first.
+/// The file with this key and extension. Stale files are deleted first.
 fn file(key: Digest, extension: &str) -> Result<PathBuf> {
     let folder = user_folder("commands")
         .context("cannot make a folder for what is remembered of commands")?;
     for entry in fs::read_dir(&folder)?.flatten() {
-        let age =
-            entry.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
-        if age.is_some_and(|age| age > Duration::from_hours(24 * KEPT_DAYS)) {
+        if entry.metadata().is_ok_and(|metadata| is_stale(&metadata)) {
             fs::remove_file(entry.path()).ok();
         }
     }

@@ -38,7 +38,7 @@ use crate::private_grid::{AgentFlags, CustomKernels, KEPT_DAYS, PrivateGrid, Wor
 use crate::progress::OnDeviceFailure;
 use crate::run::{detached, with_job_number};
 use crate::terminal::print_warnings;
-use crate::unless_stopped;
+use crate::{key_of, unless_stopped};
 
 /// A command to run on a grid.
 pub struct CommandRun {
@@ -128,10 +128,6 @@ fn lossy(path: &Path) -> String {
     path.to_string_lossy().into()
 }
 
-fn key_of(value: &serde_json::Value) -> Digest {
-    Digest::of(value.to_string().as_bytes())
-}
-
 /// A command whose files have been gathered.
 struct Run {
     gathered: Gathered,
@@ -203,8 +199,11 @@ impl Run {
         let mut id = None;
         let outcome =
             self.run_job(&grid.client, &journal, on_failure, |job| id = Some(job.id)).await;
+        if outcome.is_ok() {
+            grid.stop().await;
+            return outcome;
+        }
         let done = match id {
-            _ if outcome.is_ok() => Some(0),
             Some(id) => grid.client.status(id).await.ok().and_then(|job| Some(job.tasks?.done)),
             None => None,
         };

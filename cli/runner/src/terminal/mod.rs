@@ -6,4 +6,4 @@ mod text;
 
 pub(crate) use self::observer::TerminalObserver;
 pub use self::table::{listing, table};
-pub use self::text::{advice_below, inert, print_warnings, printable, printable_lines};
+pub use self::text::{advice_below, print_warnings, printable, printable_lines, printable_output};

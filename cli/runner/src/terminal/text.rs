@@ -18,7 +18,7 @@ pub fn printable_lines(text: &str) -> String {
 
 /// A program's output, with its tabs and line breaks, but without the control characters that a terminal would
 /// obey.
-pub fn inert(text: &str) -> String {
+pub fn printable_output(text: &str) -> String {
     text.replace("\r\n", "\n")
         .replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), " ")
 }

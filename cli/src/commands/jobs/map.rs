@@ -12,7 +12,7 @@ use idlegrid_runner::flags::{GridFlags, JobFlags, LimitFlags};
 use idlegrid_runner::input::items::{expand_patterns, read_stdin};
 use idlegrid_runner::private_grid::AgentFlags;
 use idlegrid_runner::tasks::{CommandRun, Gathered};
-use idlegrid_runner::terminal::{inert, print_warnings};
+use idlegrid_runner::terminal::{print_warnings, printable_output};
 use idlegrid_runner::unless_stopped;
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -183,7 +183,7 @@ pub fn dry_run(job: &Gathered, is_json: bool) -> Result<Outcome> {
             return Ok(());
         }
         let line = shlex::try_join(words.iter().map(String::as_str))?;
-        writeln!(stdout, "{}", if is_terminal { inert(&line) } else { line })
+        writeln!(stdout, "{}", if is_terminal { printable_output(&line) } else { line })
             .context("cannot print the commands")
     })?;
     stdout.flush()?;

@@ -6,7 +6,7 @@ use idlegrid_client::rest::Client;
 use idlegrid_common::words::duration;
 use idlegrid_common::{ByteSize, JobId};
 use idlegrid_console::Outcome;
-use idlegrid_runner::terminal::{inert, listing, printable};
+use idlegrid_runner::terminal::{listing, printable, printable_output};
 use serde_json::json;
 
 pub fn parse_state(text: &str) -> Result<TaskState, &'static str> {
@@ -64,7 +64,7 @@ pub async fn log(client: &Client, id: JobId, number: u64) -> Result<Outcome> {
     let state = task.problem.clone().unwrap_or(format!("is {}", task.state));
     let title = printable(&format!("Task {number} ({}) {state}", task.item.join(" ")));
     Ok(Outcome {
-        text: format!("{title}\n{}", inert(&task.log)).trim_end().into(),
+        text: format!("{title}\n{}", printable_output(&task.log)).trim_end().into(),
         json: json!(task),
     })
 }
