@@ -52,6 +52,30 @@ int main(int count, char **arguments) {
         fwrite(&nan, sizeof nan, 1, stdout);
     } else if (!strcmp(trick, "shout")) {
         for (int letter; (letter = getchar()) != EOF;) putchar(letter & ~32);
+    } else if (!strcmp(trick, "large")) {
+        sink = (uintptr_t)malloc(100 << 20);
+        puts(sink ? "enough" : "little");
+    } else if (!strcmp(trick, "resume")) {
+        // Its first run saves a random number, and never ends.
+        uint64_t random[2];
+        FILE *state = fopen("state", "r");
+        if (state && fread(random, sizeof random, 1, state)) {
+            getentropy(random + 1, sizeof *random);
+            printf("%d %d\n", random[0] != random[1], access("data/other.txt", F_OK));
+            return 0;
+        }
+        getentropy(random, sizeof *random);
+        memcpy(random + 1, "halfway", sizeof *random);
+        puts("early");
+        fflush(stdout);
+        unlink("data/other.txt");
+        rename("data/input.txt", "moved");
+        state = fopen("new", "w");
+        fwrite(random, sizeof random, 1, state);
+        fclose(state);
+        rename("new", "state");
+        puts("lost");
+        for (fflush(stdout);;) sink++;
     } else if (!strcmp(trick, "work")) {
         // Its second argument is how many thousand steps it takes.
         double value = atof(arguments[3]);

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use idlegrid_api::Cause;
 use idlegrid_common::JobId;
+use rustix::process::Signal;
 
 use super::{agent, clang, folder_with};
 use crate::support::grid::Grid;
@@ -14,6 +15,36 @@ use crate::support::process::Process;
 use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{fixture, until};
 use crate::tasks::{map, run_map, tree};
+
+/// `(module (func) (start 0))`
+const WITH_START_SECTION: &[u8] =
+    b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\0\x08\x01\0\x0a\x04\x01\x02\0\x0b";
+
+#[test]
+fn a_task_goes_on_from_its_checkpoint_with_its_folder_output_and_random_numbers() {
+    let folder = folder_with("tricks");
+    let grid = Grid::start(Database::Sqlite);
+    let words = ["./tricks.wasm", ":::", "resume", "other"];
+    let checked = run_map(&folder, Some(&grid), "--checkpoint state --hosts any", &words, 1);
+    assert_has(&checked.log(), &["checkpoint cannot be checked"]);
+
+    let mut first = agent(&grid, "a", &grid.link);
+    let flags = "--checkpoint state --retries 0 --with data -o out";
+    let mut client = Process::start(&mut map(&folder, Some(&grid), flags, &words));
+    until("the checkpoint is stored", || {
+        let is_checkpoint = |blob| {
+            let text = String::from_utf8_lossy(&fs::read(blob).unwrap_or_default()).into_owned();
+            text.contains("module.state") && text.contains("halfway")
+        };
+        grid.blobs().into_iter().any(is_checkpoint).then_some(())
+    });
+    first.end(Signal::KILL);
+    let _second = agent(&grid, "b", &grid.link);
+    assert!(client.wait().success(), "{}", client.log());
+    assert_eq!(client.stdout(), "early\n1 -1\nother\n");
+    assert_eq!(folder.read("out/moved"), b"the first input");
+    assert!(folder.read("out/state").ends_with(b"halfway\0"));
+}
 
 #[test]
 fn a_module_prints_and_writes_what_its_native_build_does() {
@@ -106,6 +137,11 @@ fn a_module_that_needs_what_is_not_offered_is_refused_by_name() {
     for (source, flag, expected) in [
         (&import("wasi", "thread-spawn")[..], "-O2", "not offered: threads"),
         (&import("wasi_snapshot_preview1", "sock_accept"), "-O2", "not offered: sockets"),
+        (
+            &import("wasi_snapshot_preview1", "sched_yield"),
+            "-O2",
+            "declares `sched_yield` as (func (param i32)",
+        ),
         (&import("env", "emscripten_memcpy"), "-O2", "\"env.emscripten_memcpy\""),
         (
             "__attribute__((export_name(\"f\"))) void f() {}",
@@ -139,6 +175,7 @@ fn a_module_that_needs_what_is_not_offered_is_refused_by_name() {
     for (bytes, expected) in [
         (&shared[..], "not offered: threads"),
         (&shared[..shared.len() - 3], "is not a valid module"),
+        (WITH_START_SECTION, "has a start section"),
         (b"\x7fELF", "is not a WebAssembly module"),
         (b"\0asm\x0d\0\x01\0", "is a component"),
     ] {

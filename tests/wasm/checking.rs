@@ -64,6 +64,22 @@ fn other_bits_in_a_nan_cost_a_host_no_strike() {
 }
 
 #[test]
+fn a_host_that_was_refused_memory_gets_no_strike() {
+    let folder = folder_with("tricks");
+    let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
+    let _small_browser = spoiling(&grid, |outcome, output| {
+        outcome.memory = 1 << 20;
+        output.copy_from_slice(b"little\n");
+    });
+    let words = ["./tricks.wasm", ":::", "large"];
+    let mut running = Process::start(&mut map(&folder, Some(&grid), "", &words));
+    grid.server.wait_for_log("of host 1 are done again");
+    let _usual = agent(&grid, "ann", &grid.link_for("ann"));
+    assert!(running.wait().success(), "{}", running.log());
+    assert_eq!((running.stdout().as_str(), grid.host(1).strikes), ("enough\n", 0));
+}
+
+#[test]
 fn the_server_confirms_a_lone_volunteers_honest_failures() {
     let folder = folder_with("tricks");
     let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
@@ -94,23 +110,20 @@ fn a_host_that_says_that_tasks_failed_is_overruled(database: Database) {
 fn credit_follows_the_instructions_and_not_the_time_that_a_host_states() {
     let folder = folder_with("tricks");
     let grid = Grid::start(Database::Sqlite);
-    let link = grid.link_for("ann");
-    let mut credits = Vec::new();
-    for (id, steps) in [(1, "1000"), (2, "10000")] {
-        let words = ["./tricks.wasm", "work", steps];
-        run_map(&folder, Some(&grid), "--range 1-2 --verify none --detach", &words, 0);
-        grid.server.wait_for_log(&format!("job {id}: each task earns"));
-    }
     let record = Record {
         cheat: Some(Cheat::Tasks(|outcome, _| outcome.time.0 *= 1000)),
         ..Record::default()
     };
-    let proxy = Proxy::start(&link, record);
+    let proxy = Proxy::start(&grid.link_for("ann"), record);
     let _boastful = agent(&grid, "ann", &proxy.link);
-    for id in [1, 2].map(JobId) {
-        until("the job ends", || grid.status(id).state.is_final().then_some(()));
-        credits.push(grid.contributions(id)[0].credit);
-    }
+    // A job this short may end before the server has counted any of its tasks.
+    let credits = [(1, "1000"), (2, "10000")].map(|(id, steps)| {
+        let words = ["./tricks.wasm", "work", steps];
+        run_map(&folder, Some(&grid), "--range 1-2 --verify none", &words, 0);
+        grid.server.wait_for_log(&format!("job {id}: each task earns"));
+        grid.contributions(JobId(id))[0].credit
+    });
+    assert!((grid.host(1).credit - credits.iter().sum::<f64>()).abs() < 1e-9);
     // A step has from 2 to 20 instructions, and a credit is 10^9 of them.
     assert!((0.004..0.04).contains(&credits[0]), "{credits:?}");
     assert!((9.0..10.1).contains(&(credits[1] / credits[0])), "{credits:?}");

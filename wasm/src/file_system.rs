@@ -14,6 +14,7 @@ pub const MAX_PATH_ARGUMENT: usize = 4096;
 const MAX_NAME_BYTES: usize = 255;
 /// Each file and folder that a task makes takes this much space, so that it cannot make any number.
 const NODE_BYTES: u64 = 512;
+const PIECE_BYTES: u64 = 256 << 10;
 pub const NANOSECONDS: u64 = 1_000_000_000;
 
 /// Identifies a file or a folder. They are numbered in the order in which they were made.
@@ -60,6 +61,14 @@ impl Place {
         let (folder, name) = self.entry.as_ref().ok_or(Errno::Invalid)?;
         Ok((*folder, name))
     }
+}
+
+/// A file or a folder in a [listing](FileSystem::listing).
+pub struct Listed {
+    pub path: String,
+    pub inode: Inode,
+    /// Whether the task has made, changed or moved it.
+    pub is_changed: bool,
 }
 
 pub struct FileSystem {
@@ -291,6 +300,21 @@ impl FileSystem {
         Ok(length)
     }
 
+    /// Calls `take` with all of a file's contents, piece by piece.
+    pub fn read_whole(
+        &mut self,
+        inode: Inode,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let size = self.size(inode);
+        let mut piece = vec![0; size.min(PIECE_BYTES) as usize];
+        for offset in (0..size).step_by(PIECE_BYTES as usize) {
+            let length = self.read(inode, offset, &mut piece)?;
+            take(&piece[..length as usize])?;
+        }
+        Ok(())
+    }
+
     /// Gives a file this size, and returns its contents so that they can be changed.
     pub fn resize(&mut self, inode: Inode, size: u64, now: u64) -> Result<&mut [u8]> {
         let available = self.space + self.written_bytes(inode);
@@ -314,24 +338,22 @@ impl FileSystem {
         Ok(bytes)
     }
 
-    /// The files that have been made, changed or moved, sorted by the parts of their paths. The error is the start of
-    /// a path that is too long.
-    pub fn changed_files(&self) -> std::result::Result<Vec<(String, Inode)>, String> {
-        let mut files = Vec::new();
+    /// Every file and folder, sorted by the parts of their paths. The error is the start of a path that is too long.
+    pub fn listing(&self) -> std::result::Result<Vec<Listed>, String> {
+        let mut listing = Vec::new();
         let mut unvisited = vec![(String::new(), ROOT, false)];
         while let Some((path, inode, is_moved)) = unvisited.pop() {
+            if path.len() > MAX_PATH_BYTES {
+                return Err(path);
+            }
             let is_changed = is_moved || !self.nodes[&inode].is_as_given;
-            match self.entries(inode) {
-                _ if path.len() > MAX_PATH_BYTES => return Err(path),
-                Ok(entries) => {
-                    let slash = if path.is_empty() { "" } else { "/" };
-                    let child =
-                        |(name, &inode)| (format!("{path}{slash}{name}"), inode, is_changed);
-                    unvisited.extend(entries.iter().rev().map(child));
-                }
-                Err(_) => files.extend(is_changed.then_some((path, inode))),
+            let slash = if path.is_empty() { "" } else { "/" };
+            let child = |(name, &inode)| (format!("{path}{slash}{name}"), inode, is_changed);
+            unvisited.extend(self.entries(inode).into_iter().flatten().rev().map(child));
+            if inode != ROOT {
+                listing.push(Listed { path, inode, is_changed });
             }
         }
-        Ok(files)
+        Ok(listing)
     }
 }

@@ -16,7 +16,11 @@ fn call(
     let memory = caller.get_export("memory").and_then(Extern::into_memory);
     let memory = memory.ok_or_else(|| Halt::Fault("exports no memory".into()))?;
     let (bytes, state) = memory.data_and_store_mut(caller);
-    match function(&mut state.wasi, &mut GuestMemory(bytes)) {
+    let answer = function(&mut state.wasi, &mut GuestMemory(bytes));
+    if let Some((saver, file)) = state.saver.as_mut().zip(state.wasi.finished_file.take()) {
+        saver.on_file_finished(&mut state.wasi, file).map_err(Halt::Host)?;
+    }
+    match answer {
         Ok(()) => Ok(0),
         Err(Error::Errno(errno)) => Ok(errno as u32),
         Err(Error::Halt(halt)) => Err(halt.into()),

@@ -6,6 +6,7 @@
 //!
 //! `program` compiles a module and runs one task. The processes are an agent's `worker`, and the server's `referee`.
 
+mod checkpoint;
 mod errno;
 mod file_system;
 mod guest_memory;

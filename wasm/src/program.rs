@@ -11,25 +11,28 @@ use idlegrid_common::task::wasi::{self, Build, Job, MAX_TABLE_ELEMENTS};
 use idlegrid_common::task::{InputFile, MAX_RETURNED_FILES, ReturnedFile};
 use wasmtime::{Config, Engine, InstancePre, Module, ResourceLimiter, Store, Trap, WasmBacktrace};
 
+use crate::checkpoint::{self, Saver};
 use crate::errno::Halt;
-use crate::file_system::{FileSystem, Inode, ROOT};
+use crate::file_system::{FileSystem, Inode, Listed, ROOT};
 use crate::wasi::{Console, Stream, Wasi, start_of};
 use crate::{imports, nan_traps};
 
 /// The stack for a module's calls. It is more than browsers have, so what succeeds there does not overflow here.
 const MODULE_STACK_BYTES: usize = 16 << 20;
 pub const THREAD_STACK_BYTES: usize = MODULE_STACK_BYTES + (2 << 20);
-/// Returned files are read in pieces of this size.
-const PIECE_BYTES: u64 = 256 << 10;
 
 /// What the functions that a module imports can reach.
 pub struct State {
     pub wasi: Wasi,
+    /// Only if the job has checkpoints.
+    pub saver: Option<Saver>,
     limits: Limits,
 }
 
 struct Limits {
+    /// The most bytes that the module's memory may have, and the bytes that it has.
     memory: u64,
+    granted: u64,
     has_refused_memory: bool,
 }
 
@@ -41,7 +44,12 @@ impl ResourceLimiter for Limits {
         own_limit: Option<usize>,
     ) -> wasmtime::Result<bool> {
         self.has_refused_memory |= wanted as u64 > self.memory;
-        Ok(wanted as u64 <= self.memory && own_limit.is_none_or(|limit| wanted <= limit))
+        let is_granted =
+            wanted as u64 <= self.memory && own_limit.is_none_or(|limit| wanted <= limit);
+        if is_granted {
+            self.granted = wanted as u64;
+        }
+        Ok(is_granted)
     }
 
     /// The system has refused memory that other hosts would give. The program must not go on without it.
@@ -75,21 +83,20 @@ pub struct Ran {
     pub files: Vec<ReturnedFile>,
     /// How many instructions it ran, if they were counted.
     pub instructions: u64,
+    /// The bytes of its module's memory at its end.
+    pub memory: u64,
     inodes: Vec<Inode>,
     file_system: FileSystem,
 }
 
 impl Ran {
+    fn new(end: End, file_system: FileSystem) -> Self {
+        Self { end, files: Vec::new(), instructions: 0, memory: 0, inodes: Vec::new(), file_system }
+    }
+
     /// Calls `send` with the contents of its files, in order.
     pub fn read_files(&mut self, mut send: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        for (file, &inode) in self.files.iter().zip(&self.inodes) {
-            let mut piece = vec![0; file.bytes.min(PIECE_BYTES) as usize];
-            for offset in (0..file.bytes).step_by(PIECE_BYTES as usize) {
-                let length = self.file_system.read(inode, offset, &mut piece)?;
-                send(&piece[..length as usize])?;
-            }
-        }
-        Ok(())
+        self.inodes.iter().try_for_each(|&inode| self.file_system.read_whole(inode, &mut send))
     }
 }
 
@@ -134,7 +141,9 @@ impl Program {
     }
 
     /// Compiles the module, which is among the shared files.
-    pub fn compile(build: Build, job: Job, shared: &Path) -> Result<Self> {
+    pub fn compile(build: Build, mut job: Job, shared: &Path) -> Result<Self> {
+        // The server runs each task from its start.
+        job.command.checkpoint = None;
         let settings = job.command.wasi.context("the job has no module")?;
         let mut bytes = std::fs::read(shared.join(settings.module.to_string()))?;
         if build == Build::TrapsOnNan {
@@ -179,34 +188,33 @@ impl Program {
             Ok(stdin) => stdin,
             Err(path) => {
                 let end = End::Trapped(format!("has no file {path:?} for its standard input"));
-                return Ran {
-                    end,
-                    files: Vec::new(),
-                    instructions: 0,
-                    inodes: Vec::new(),
-                    file_system: files,
-                };
+                return Ran::new(end, files);
             }
         };
         let arguments = self.template.expand(values, position);
         let variables = command.environment.iter().map(|(name, value)| format!("{name}={value}"));
-        let wasi = Wasi::new(files, console, arguments, variables.collect(), stdin, start);
-        let (mut end, instructions, file_system) = self.execute(wasi);
-        let mut returned = Vec::new();
-        if matches!(end, End::Exited(0)) {
-            match returned_files(&file_system, &ReturnFilter::new(command, values, position)) {
-                Ok(found) => returned = found,
-                Err(cause) => end = End::Trapped(cause),
+        let mut wasi = Wasi::new(files, console, arguments, variables.collect(), stdin, start);
+        if command.checkpoint.is_some()
+            && let Err(error) = checkpoint::restore(&mut wasi)
+        {
+            let end = End::Stopped(format!("could not start from its checkpoint: {error:?}"));
+            return Ran::new(end, wasi.files);
+        }
+        let mut ran = self.execute(wasi);
+        if matches!(ran.end, End::Exited(0)) {
+            match returned_files(&ran.file_system, &ReturnFilter::new(command, values, position)) {
+                Ok(found) => (ran.files, ran.inodes) = found.into_iter().unzip(),
+                Err(cause) => ran.end = End::Trapped(cause),
             }
         }
-        let (files, inodes) = returned.into_iter().unzip();
-        Ran { end, files, instructions, inodes, file_system }
+        ran
     }
 
-    /// Returns how the task has ended, how many instructions were counted, and its folder.
-    fn execute(&self, wasi: Wasi) -> (End, u64, FileSystem) {
-        let limits = Limits { memory: self.settings.memory, has_refused_memory: false };
-        let mut store = Store::new(self.instance.module().engine(), State { wasi, limits });
+    fn execute(&self, wasi: Wasi) -> Ran {
+        let command = &self.job.command;
+        let saver = command.checkpoint.clone().map(|path| Saver::new(path, command.max_output));
+        let limits = Limits { memory: self.settings.memory, granted: 0, has_refused_memory: false };
+        let mut store = Store::new(self.instance.module().engine(), State { wasi, saver, limits });
         store.limiter(|state| &mut state.limits);
         let fuel = if let Build::Metered(most) = self.build { most } else { 0 };
         let mut start = || {
@@ -222,7 +230,7 @@ impl Program {
         };
         let error = start().err();
         let instructions = if fuel > 0 { fuel - store.get_fuel().unwrap_or(0) } else { 0 };
-        let State { mut wasi, limits } = store.into_data();
+        let State { mut wasi, limits, .. } = store.into_data();
         let end = error.as_ref().map_or(End::Exited(0), end_of);
         let mut notes = String::new();
         if let (End::Trapped(_) | End::Stopped(_), Some(calls)) =
@@ -237,7 +245,7 @@ impl Program {
             );
         }
         wasi.console.print(Stream::Stderr, notes.as_bytes()).ok();
-        (end, instructions, wasi.files)
+        Ran { instructions, memory: limits.granted, ..Ran::new(end, wasi.files) }
     }
 }
 
@@ -272,12 +280,13 @@ fn returned_files(
     filter: &ReturnFilter,
 ) -> Result<Vec<(ReturnedFile, Inode)>, String> {
     let too_long = |path| format!("made {path:?}, whose path is too long");
-    let mut changed = files.changed_files().map_err(too_long)?;
-    changed.retain(|(path, _)| filter.passes(path));
+    let mut changed = files.listing().map_err(too_long)?;
+    changed.retain(|it| it.is_changed && !files.is_folder(it.inode) && filter.passes(&it.path));
     if changed.len() > MAX_RETURNED_FILES {
         return Err(format!("made over {MAX_RETURNED_FILES} files; put them in an archive"));
     }
-    let describe =
-        |(path, inode)| (ReturnedFile { path, bytes: files.size(inode), executable: false }, inode);
+    let describe = |Listed { path, inode, .. }| {
+        (ReturnedFile { path, bytes: files.size(inode), executable: false }, inode)
+    };
     Ok(changed.into_iter().map(describe).collect())
 }

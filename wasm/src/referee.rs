@@ -100,5 +100,5 @@ fn run(
     };
     let output = Digest(tally.borrow().output.finalize());
     let fingerprint = ending.map(|ending| Fingerprint { ending, files: ran.files, output });
-    Ok(RefereeResult { fingerprint, instructions: ran.instructions })
+    Ok(RefereeResult { fingerprint, instructions: ran.instructions, memory: ran.memory })
 }

@@ -50,6 +50,11 @@ pub enum Stream {
 /// Takes what a task prints.
 pub trait Console {
     fn print(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()>;
+
+    /// Says that the task's state has been saved, as it is after all that it has printed so far.
+    fn announce_state(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,10 +89,12 @@ pub struct Wasi {
     /// Each as `NAME=value`.
     variables: Vec<String>,
     descriptors: Vec<Option<Descriptor>>,
-    random: SplitMix64,
+    pub random: SplitMix64,
     /// In nanoseconds: when the task started, and how long it has run.
     started: u64,
-    elapsed: u64,
+    pub elapsed: u64,
+    /// The file that the last call has renamed, or has closed after it was open for writing.
+    pub finished_file: Option<Inode>,
 }
 
 impl Wasi {
@@ -108,7 +115,17 @@ impl Wasi {
         ];
         let open = |(target, rights)| Some(Descriptor { target, offset: 0, rights, flags: 0 });
         let descriptors = descriptors.map(open).into();
-        Self { files, console, arguments, variables, descriptors, random, started, elapsed: 0 }
+        Self {
+            files,
+            console,
+            arguments,
+            variables,
+            descriptors,
+            random,
+            started,
+            elapsed: 0,
+            finished_file: None,
+        }
     }
 
     fn now(&self) -> u64 {
@@ -253,8 +270,9 @@ impl Wasi {
     }
 
     pub fn fd_close(&mut self, _: &mut Memory, fd: u32) -> Result {
-        if let Target::Node(inode) = self.descriptor(fd)?.target {
+        if let Descriptor { target: Target::Node(inode), rights, .. } = *self.descriptor(fd)? {
             self.files.close(inode);
+            self.finished_file = (rights & RIGHT_TO_WRITE != 0).then_some(inode);
         }
         self.descriptors[fd as usize] = None;
         Ok(())
@@ -583,7 +601,9 @@ impl Wasi {
     ) -> Result {
         let from = self.place(memory, fd, path, length)?;
         let to = self.place(memory, new_fd, new_path, new_length)?;
-        self.files.rename(&from, &to)
+        self.files.rename(&from, &to)?;
+        self.finished_file = from.inode;
+        Ok(())
     }
 
     pub fn path_unlink_file(

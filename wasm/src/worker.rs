@@ -40,6 +40,11 @@ impl Console for Rc<RefCell<Pipe>> {
             .chunks(PIECE_BYTES)
             .try_for_each(|piece| frame::write(&mut pipe.replies, &reply, piece))
     }
+
+    fn announce_state(&mut self) -> io::Result<()> {
+        let reply = Reply { has_saved_state: true, ..Reply::default() };
+        frame::write(&mut self.borrow_mut().replies, &reply, &[])
+    }
 }
 
 pub fn serve(code: &Path, shared: &Path) -> Result<()> {
@@ -57,8 +62,14 @@ pub fn serve(code: &Path, shared: &Path) -> Result<()> {
             End::Trapped(cause) | End::Stopped(cause) => (1, Some(cause)),
         };
         let logged = std::mem::take(logged);
-        let reply =
-            Reply { status: Some(status), problem, logged, files: ran.files, is_printed: false };
+        let reply = Reply {
+            status: Some(status),
+            problem,
+            logged,
+            files: ran.files,
+            memory: ran.memory,
+            ..Reply::default()
+        };
         frame::write(replies, &reply, &[])?;
     }
     Ok(())

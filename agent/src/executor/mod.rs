@@ -44,6 +44,11 @@ pub trait Executor {
     /// Whether it is neither computing nor sleeping between computations.
     fn is_idle(&self) -> bool;
 
+    /// Whether any task has been started, and has no outcome yet.
+    fn has_tasks(&self) -> bool {
+        false
+    }
+
     /// The task that it is running, for the job's owner to follow.
     fn running_task(&self) -> Option<RunningTask> {
         None
@@ -129,6 +134,10 @@ macro_rules! executors {
 
             fn is_idle(&self) -> bool {
                 $(self.$field.is_idle())&&+
+            }
+
+            fn has_tasks(&self) -> bool {
+                $(self.$field.has_tasks())||+
             }
 
             fn running_task(&self) -> Option<RunningTask> {

@@ -31,6 +31,10 @@ pub const ACCESS_PREFIX: &str = "access/";
 pub const MAX_TASKS_IN_LEASE: u64 = 4096;
 /// The longest path within a task's folder.
 pub const MAX_PATH_BYTES: usize = 1024;
+/// The least time between two checkpoints of a task.
+pub const CHECKPOINT_INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
+/// A task also runs for this many times as long as its last checkpoint took, before it gets another.
+pub const CHECKPOINT_PAUSE_FACTOR: u32 = 20;
 
 /// A program that is run once for each item.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -15,6 +15,10 @@ pub const FEATURE: &str = "wasi/1";
 pub const IMPORT_MODULE: &str = "wasi_snapshot_preview1";
 /// The memory of a task whose job does not say.
 pub const DEFAULT_MEMORY: u64 = 1 << 30;
+/// The time limit of a task whose job does not say, so that an endless loop does not hold a volunteer's core for ever.
+pub const DEFAULT_TIME_LIMIT: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+/// The file, in a worker's own folder, through which it and its launcher pass a task's checkpoint.
+pub const STATE_FILE: &str = "module.state";
 /// The most memory that 32 bits can address.
 pub const MAX_MEMORY: u64 = 4 << 30;
 /// The most elements in a table, which is what browsers allow.
@@ -22,16 +26,22 @@ pub const MAX_TABLE_ELEMENTS: u64 = 10_000_000;
 /// The first argument that makes `idlegrid` act as the server's referee. A [`RefereeStart`] follows it.
 pub const REFEREE_FLAG: &str = "--wasi-referee";
 
-/// The functions that a module may import: all of WASI but those for sockets.
+/// The functions that a module may import: all of WASI but those for sockets. Each has a letter for each of its
+/// parameters: `i` for an `i32`, and `l` for an `i64`. All but `proc_exit` return an `i32`.
 #[rustfmt::skip]
-pub const FUNCTIONS: [&str; 42] = [
-    "args_get", "args_sizes_get", "clock_res_get", "clock_time_get", "environ_get", "environ_sizes_get", "fd_advise",
-    "fd_allocate", "fd_close", "fd_datasync", "fd_fdstat_get", "fd_fdstat_set_flags", "fd_fdstat_set_rights",
-    "fd_filestat_get", "fd_filestat_set_size", "fd_filestat_set_times", "fd_pread", "fd_prestat_dir_name",
-    "fd_prestat_get", "fd_pwrite", "fd_read", "fd_readdir", "fd_renumber", "fd_seek", "fd_sync", "fd_tell", "fd_write",
-    "path_create_directory", "path_filestat_get", "path_filestat_set_times", "path_link", "path_open", "path_readlink",
-    "path_remove_directory", "path_rename", "path_symlink", "path_unlink_file", "poll_oneoff", "proc_exit",
-    "proc_raise", "random_get", "sched_yield",
+pub const FUNCTIONS: [(&str, &str); 42] = [
+    ("args_get", "ii"), ("args_sizes_get", "ii"), ("clock_res_get", "ii"), ("clock_time_get", "ili"),
+    ("environ_get", "ii"), ("environ_sizes_get", "ii"), ("fd_advise", "illi"), ("fd_allocate", "ill"),
+    ("fd_close", "i"), ("fd_datasync", "i"), ("fd_fdstat_get", "ii"), ("fd_fdstat_set_flags", "ii"),
+    ("fd_fdstat_set_rights", "ill"), ("fd_filestat_get", "ii"), ("fd_filestat_set_size", "il"),
+    ("fd_filestat_set_times", "illi"), ("fd_pread", "iiili"), ("fd_prestat_dir_name", "iii"),
+    ("fd_prestat_get", "ii"), ("fd_pwrite", "iiili"), ("fd_read", "iiii"), ("fd_readdir", "iiili"),
+    ("fd_renumber", "ii"), ("fd_seek", "ilii"), ("fd_sync", "i"), ("fd_tell", "ii"), ("fd_write", "iiii"),
+    ("path_create_directory", "iii"), ("path_filestat_get", "iiiii"), ("path_filestat_set_times", "iiiilli"),
+    ("path_link", "iiiiiii"), ("path_open", "iiiiillii"), ("path_readlink", "iiiiii"),
+    ("path_remove_directory", "iii"), ("path_rename", "iiiiii"), ("path_symlink", "iiiii"),
+    ("path_unlink_file", "iii"), ("poll_oneoff", "iiii"), ("proc_exit", "i"), ("proc_raise", "i"),
+    ("random_get", "ii"), ("sched_yield", ""),
 ];
 
 /// What a command has if its program is a module.
@@ -97,6 +107,8 @@ pub struct RefereeResult {
     pub fingerprint: Option<Fingerprint>,
     /// How many instructions it ran, if they were counted.
     pub instructions: u64,
+    /// The bytes of the module's memory at its end.
+    pub memory: u64,
 }
 
 /// Whether a program of this name is a module.

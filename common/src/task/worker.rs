@@ -38,4 +38,8 @@ pub struct Reply {
     pub logged: u64,
     /// The files that it returns. Their contents are the end of all the task's payloads, in this order.
     pub files: Vec<ReturnedFile>,
+    /// With the status, bytes of memory that the task is known to have had.
+    pub memory: u64,
+    /// Whether a module's worker has written its [state](super::wasi::STATE_FILE), for the launcher to store.
+    pub has_saved_state: bool,
 }

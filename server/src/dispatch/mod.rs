@@ -123,7 +123,7 @@ pub enum FollowUp {
     /// A Blender job has opened, and its tasks' results are to be made into frames.
     CollectFromBlender(JobId),
     /// A WebAssembly job has opened to volunteers, and what its tasks earn is to be measured.
-    Price(JobId),
+    Price(crate::verification::Unpriced),
 }
 
 /// The dispatcher's requests to the other parts.

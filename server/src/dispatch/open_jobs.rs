@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_api::JobState;
-use idlegrid_api::spec::{CommandSpec, Hosts, JobKind, JobSpec, Verify};
+use idlegrid_api::spec::{Hosts, JobKind, JobSpec, Verify};
 use idlegrid_common::protocol::Lease;
 use idlegrid_common::{HostId, JobId, Needs, Work};
 use idlegrid_jobs::Referee;
@@ -18,10 +18,11 @@ use super::epochs::Epochs;
 use super::failures::Failures;
 use super::frames::{self, FrameTracker};
 use super::spawned_items::SpawnedItems;
-use super::task_tracker::{StoredTasks, TaskTracker};
+use super::task_tracker::{OnFailure, StoredTasks, TaskTracker};
 use super::{DispatchState, Dispatcher, FollowUp};
 use crate::store::{FinalStats, Job, Price, now_ms};
 use crate::telemetry::{History, JobTelemetry, TrackedJob};
+use crate::verification::Unpriced;
 
 /// All that the server keeps in memory of an open job, apart from the scheduler's own state.
 pub struct OpenJob {
@@ -85,21 +86,19 @@ impl Dispatcher {
         JobProgress { deliveries, history, spawned_items, tasks }: JobProgress,
     ) {
         let job_id = job.id;
-        let track = |spec: &CommandSpec| {
-            let accepted = deliveries.iter().flat_map(|it| it.accepted.iter()).collect();
-            TaskTracker::new(spec, tasks, &accepted)
-        };
         let is_blender = matches!(job.spec.kind, JobKind::Blender(_));
-        let mut tasks = match &job.spec.kind {
-            // Failures that have not been checked must not end the job.
-            JobKind::Command(spec) if job.spec.holds_results_back() => Some(track(&CommandSpec {
+        let on_failure = match &job.spec.kind {
+            JobKind::Command(spec) => Some(OnFailure {
                 retries: spec.retries,
-                stop_early: false,
-                ..CommandSpec::default()
-            })),
-            JobKind::Command(spec) => Some(track(spec)),
-            _ => is_blender.then(|| track(&CommandSpec::default())),
+                // Failures that have not been checked must not end the job.
+                stop_early: spec.stop_early && !job.spec.holds_results_back(),
+            }),
+            _ => is_blender.then(OnFailure::default),
         };
+        let mut tasks = on_failure.map(|on_failure| {
+            let accepted = deliveries.iter().flat_map(|it| it.accepted.iter()).collect();
+            TaskTracker::new(on_failure, tasks, &accepted)
+        });
         let task_setup = tasks.as_mut().zip(work.command()).map(|(tracker, command)| TaskSetup {
             open_with: job.is_open.then_some(job.blocks),
             most_in_lease: tracker.most_in_lease(0),
@@ -134,11 +133,13 @@ impl Dispatcher {
         let is_metered = job.spec.kind.is_module()
             && job.hosts() == Hosts::Any
             && Referee::can_compute(&job.spec.kind, &work);
+        let pricing = is_metered.then(|| (Arc::clone(&work), job.blocks));
+        let ended = CancellationToken::new();
         let open = OpenJob {
             telemetry: JobTelemetry::new(history, job.submitted_ms),
             stored: job,
             failures: Failures::default(),
-            ended: CancellationToken::new(),
+            ended: ended.clone(),
             frames,
             epochs: work.tiling().map(|tiling| Epochs::new(tiling, &deliveries)),
             spawned_items,
@@ -157,8 +158,8 @@ impl Dispatcher {
         }
         if is_blender {
             self.follow_up(FollowUp::CollectFromBlender(job_id));
-        } else if is_metered {
-            self.follow_up(FollowUp::Price(job_id));
+        } else if let Some((work, tasks)) = pricing {
+            self.follow_up(FollowUp::Price(Unpriced { id: job_id, work, tasks, ended }));
         }
     }
 

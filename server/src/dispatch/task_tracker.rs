@@ -76,18 +76,31 @@ pub struct Consequences {
     pub is_quota_check_due: bool,
 }
 
+/// What a job does when its tasks fail.
+pub struct OnFailure {
+    pub retries: u32,
+    pub stop_early: bool,
+}
+
+impl Default for OnFailure {
+    fn default() -> Self {
+        let CommandSpec { retries, stop_early, .. } = CommandSpec::default();
+        Self { retries, stop_early }
+    }
+}
+
 impl TaskTracker {
     /// `accepted` are the tasks that have their results.
-    pub fn new(spec: &CommandSpec, stored: StoredTasks, accepted: &RangeSet) -> Self {
+    pub fn new(on_failure: OnFailure, stored: StoredTasks, accepted: &RangeSet) -> Self {
         let mut failed_on = BTreeMap::<_, Vec<_>>::new();
         for (position, host) in stored.retried {
             if !accepted.covers(task(position)) {
                 failed_on.entry(position).or_default().push(host);
             }
         }
-        let may_stop = spec.stop_early && accepted.is_empty();
+        let may_stop = on_failure.stop_early && accepted.is_empty();
         Self {
-            retries: spec.retries as usize,
+            retries: on_failure.retries as usize,
             failed: stored.failed,
             largest_item: stored.largest_item,
             failed_on,
@@ -240,7 +253,7 @@ mod tests {
     use super::*;
 
     fn tracker() -> TaskTracker {
-        TaskTracker::new(&CommandSpec::default(), StoredTasks::default(), &RangeSet::default())
+        TaskTracker::new(OnFailure::default(), StoredTasks::default(), &RangeSet::default())
     }
 
     /// Runs one task on a host. It fails if it has a `signature`.

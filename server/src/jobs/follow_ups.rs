@@ -54,7 +54,7 @@ impl FollowUps {
                 self.collector.drop_checkpoints(id, first_needed).await
             }
             FollowUp::CollectFromBlender(id) => self.blender.collect(id).await,
-            FollowUp::Price(id) => self.pricer.price(id).await,
+            FollowUp::Price(job) => self.pricer.price(job).await,
             FollowUp::MakeFrames(animation) => {
                 let id = animation.job_id;
                 let maker =

@@ -226,9 +226,10 @@ impl Intake {
     /// was kept from them.
     async fn default_hosts(&self, spec: &JobSpec) -> Result<Hosts> {
         let sources = self.store.jobs(&Vec::from_iter(spec.from_jobs.values().copied())).await?;
-        let is_open = matches!(&spec.kind, JobKind::Command(command) if command.open);
+        let is_unchecked =
+            matches!(&spec.kind, JobKind::Command(command) if command.cannot_be_checked());
         let is_private = spec.kind.has_native_tasks()
-            || is_open
+            || is_unchecked
             || sources.iter().any(|job| job.hosts() == Hosts::Trusted);
         Ok(if is_private { Hosts::Trusted } else { self.settings.get().hosts })
     }

@@ -64,8 +64,7 @@ impl Comparer {
         Some(BlockResults { bytes: bytes.into(), device, blob: None })
     }
 
-    /// Compares two results block by block, and joins neighbours with the same likeness into runs. A run that mixes
-    /// identical and close blocks counts as close.
+    /// Compares two results block by block.
     fn likenesses(
         &mut self,
         asked: Comparison,
@@ -88,15 +87,21 @@ impl Comparer {
                 }
                 (likeness, _) => likeness,
             };
-            match runs.last_mut() {
-                Some((run, last)) if *last == likeness => run.end += 1,
-                Some((run, last)) if last.agrees() && likeness.agrees() => {
-                    run.end += 1;
-                    *last = Likeness::Close;
-                }
-                _ => runs.push((BlockRange::new(position, position + 1), likeness)),
-            }
+            extend(&mut runs, position, likeness);
         }
         Ok(runs)
+    }
+}
+
+/// Adds the next block to an outcome. Neighbours with the same likeness form a run, and a run that mixes identical
+/// and close blocks counts as close.
+pub fn extend(runs: &mut Outcome, position: u64, likeness: Likeness) {
+    match runs.last_mut() {
+        Some((run, last)) if *last == likeness => run.end += 1,
+        Some((run, last)) if last.agrees() && likeness.agrees() => {
+            run.end += 1;
+            *last = Likeness::Close;
+        }
+        _ => runs.push((BlockRange::new(position, position + 1), likeness)),
     }
 }

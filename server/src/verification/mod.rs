@@ -20,7 +20,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::comparer::{BlockResults, Comparer, Outcome};
-pub use self::pricer::Pricer;
+pub use self::pricer::{Pricer, Unpriced};
 use self::tasks::TaskComparer;
 use crate::blobs::Blobs;
 use crate::dispatch::Dispatcher;

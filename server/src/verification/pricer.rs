@@ -9,6 +9,7 @@ use idlegrid_common::task::wasi::Build;
 use idlegrid_common::{JobId, SplitMix64, Work};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::wasi_referee::WasiReferee;
 use crate::blobs::Blobs;
@@ -21,6 +22,16 @@ const SAMPLING_TIME: Duration = Duration::from_secs(10);
 /// A task counts as at most this many instructions, which take a few minutes.
 const MAX_INSTRUCTIONS: u64 = 1_000_000_000_000;
 const TASK_LIMIT: Duration = Duration::from_secs(1200);
+/// How long the count of a task may go on after its job has ended.
+const TIME_AFTER_END: Duration = Duration::from_secs(60);
+
+/// A job whose price is to be measured.
+pub struct Unpriced {
+    pub id: JobId,
+    pub work: Arc<Work>,
+    pub tasks: u64,
+    pub ended: CancellationToken,
+}
 
 pub struct Pricer {
     store: Arc<Store>,
@@ -35,22 +46,22 @@ impl Pricer {
         Self { store, blobs, dispatcher, turn: Mutex::new(()) }
     }
 
-    /// Sets an open job's price. It gives up if the job ends first.
-    pub async fn price(&self, id: JobId) {
+    /// Sets a job's price. If the job has been paid for by then, its hosts get the difference.
+    pub async fn price(&self, job: Unpriced) {
         let _turn = self.turn.lock().await;
-        let open = self
-            .dispatcher
-            .state()
-            .jobs
-            .get(&id)
-            .map(|job| (Arc::clone(&job.work), job.stored.blocks, job.ended.clone()));
-        let Some((work, tasks, ended)) = open else { return };
-        if let Some(Err(error)) = ended.run_until_cancelled(self.measure(id, &work, tasks)).await {
-            tracing::warn!("cannot measure what the tasks of job {id} earn: {error:#}");
+        let deadline = async {
+            job.ended.cancelled().await;
+            tokio::time::sleep(TIME_AFTER_END).await;
+        };
+        tokio::select! {
+            measured = self.measure(&job) => if let Err(error) = measured {
+                tracing::warn!("cannot measure what the tasks of job {} earn: {error:#}", job.id);
+            },
+            () = deadline => {}
         }
     }
 
-    async fn measure(&self, id: JobId, work: &Work, tasks: u64) -> Result<()> {
+    async fn measure(&self, &Unpriced { id, ref work, tasks, ref ended }: &Unpriced) -> Result<()> {
         let build = Build::Metered(MAX_INSTRUCTIONS);
         let mut referee = WasiReferee::new(id, work, build, &self.store, &self.blobs).await?;
         // An owner who lends PCs too must not know which tasks are counted.
@@ -68,6 +79,9 @@ impl Pricer {
             price = Price::of_block(counts.iter().sum::<u64>() as f64, counts.len() as u64);
             self.store.set_price(id, price).await?;
             self.dispatcher.set_price(id, price);
+            if ended.is_cancelled() {
+                break;
+            }
         }
         if !counts.is_empty() {
             tracing::info!("job {id}: each task earns {:.3} credit", price.operations(1) / 1e9);

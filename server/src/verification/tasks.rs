@@ -8,19 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_common::task::Ending;
 use idlegrid_common::task::wasi::{Build, RefereeResult};
-use idlegrid_common::task::{Ending, Fingerprint};
 use idlegrid_common::{AttemptId, BlockRange, JobId, Likeness, Work};
 use idlegrid_scheduler::{Comparison, SERVER_BLOCK_LIMIT};
 
-use super::comparer::Outcome;
+use super::comparer::{Outcome, extend};
 use super::wasi_referee::{NoResult, WasiReferee};
 use crate::blobs::Blobs;
-use crate::jobs::tasks::report;
+use crate::jobs::tasks::report::{self, HostsRun};
 use crate::store::Store;
 
 /// The longest that the server runs a task on which hosts disagree.
 const DISPUTE_LIMIT: Duration = Duration::from_secs(300);
+/// Every host is taken to give a module this much memory.
+const CERTAIN_MEMORY: u64 = 64 << 20;
 
 pub struct TaskComparer {
     store: Arc<Store>,
@@ -41,13 +43,15 @@ impl TaskComparer {
     /// The outcome is empty if the server was to run the tasks, and cannot.
     pub async fn compare(&mut self, asked: Comparison, work: &Work) -> Result<Outcome> {
         let is_module = work.command().is_some_and(|command| command.wasi.is_some());
-        let own = self.fingerprints(asked, asked.attempt, is_module).await?;
+        let own = self.runs(asked, asked.attempt, is_module).await?;
         let mut outcome = Outcome::new();
         if let Some(other) = asked.other {
-            let other = self.fingerprints(asked, other, is_module).await?;
+            let other = self.runs(asked, other, is_module).await?;
             let pairs = (asked.range.start..).zip(own.iter().zip(&other));
-            let differing: Vec<_> =
-                pairs.filter(|(_, (a, b))| !a.matches(b)).map(|(at, _)| at).collect();
+            let differing: Vec<_> = pairs
+                .filter(|(_, (a, b))| !a.fingerprint.matches(&b.fingerprint))
+                .map(|(at, _)| at)
+                .collect();
             if !differing.is_empty() {
                 self.store.add_mismatches(asked.job_id, &differing).await?;
             }
@@ -64,8 +68,11 @@ impl TaskComparer {
             }
             return Ok(outcome);
         }
-        for (position, hosts) in (asked.range.start..).zip(&own) {
-            let Some(likeness) = self.judge(asked.job_id, work, position, hosts).await? else {
+        let disputed = self.store.mismatches(asked.job_id).await?;
+        for (position, run) in (asked.range.start..).zip(&own) {
+            let is_disputed = disputed.covers(BlockRange::new(position, position + 1));
+            let limit = if is_disputed { DISPUTE_LIMIT } else { SERVER_BLOCK_LIMIT };
+            let Some(likeness) = self.judge(asked.job_id, work, position, run, limit).await? else {
                 return Ok(Outcome::new());
             };
             extend(&mut outcome, position, likeness);
@@ -73,50 +80,50 @@ impl TaskComparer {
         Ok(outcome)
     }
 
-    async fn fingerprints(
+    async fn runs(
         &self,
         asked: Comparison,
         attempt: AttemptId,
         is_module: bool,
-    ) -> Result<Vec<Fingerprint>> {
+    ) -> Result<Vec<HostsRun>> {
         let range = self.store.result(asked.job_id, attempt).await?.0.range;
-        let mut all =
-            report::fingerprints(asked.range, range, &self.store.outcomes_of(attempt).await?);
+        let mut all = report::runs(asked.range, range, &self.store.outcomes_of(attempt).await?);
         // The files of a native program have modes on some systems only.
-        for file in all.iter_mut().flat_map(|task| &mut task.files) {
+        for file in all.iter_mut().flat_map(|task| &mut task.fingerprint.files) {
             file.executable &= is_module;
         }
         Ok(all)
     }
 
-    /// Compares a host's run of a task with the server's own.
+    /// Compares a host's run of a task with the server's own, which may take up to `limit`.
     async fn judge(
         &mut self,
         job: JobId,
         work: &Work,
         position: u64,
-        hosts: &Fingerprint,
+        HostsRun { fingerprint: hosts, memory }: &HostsRun,
+        limit: Duration,
     ) -> Result<Option<Likeness>> {
-        let is_disputed =
-            self.store.mismatches(job).await?.covers(BlockRange::new(position, position + 1));
-        let limit = if is_disputed { DISPUTE_LIMIT } else { SERVER_BLOCK_LIMIT };
         // To confirm that a host has stopped an endless task, the server need only run it for as long.
         let time_limit = work.command().and_then(|command| command.time_limit).map(Duration::from);
         let time_limit =
             time_limit.filter(|&it| it <= limit && matches!(hosts.ending, Ending::Stopped(_)));
-        let own = match self
+        let (own, needed) = match self
             .run(job, work, Build::Plain, position, time_limit.unwrap_or(limit))
             .await?
         {
-            Ok(RefereeResult { fingerprint: Some(own), .. }) => own,
+            Ok(RefereeResult { fingerprint: Some(own), memory, .. }) => (own, memory),
             Err(NoResult::TimedOut) if time_limit.is_some() => return Ok(Some(Likeness::Same)),
             // Even the server's stack is too small for it.
             Ok(_) if matches!(hosts.ending, Ending::Stopped(_)) => return Ok(Some(Likeness::Same)),
             _ => return Ok(None),
         };
+        // A browser can refuse a module memory, and its tab cannot tell.
+        let may_have_lacked_memory = needed > CERTAIN_MEMORY.max(*memory);
         if own.matches(hosts) {
             return Ok(Some(Likeness::Same));
-        } else if !(own.ending.is_success() && hosts.ending.is_success()) {
+        } else if may_have_lacked_memory || !(own.ending.is_success() && hosts.ending.is_success())
+        {
             return Ok(Some(Likeness::Apart));
         }
         let without_nans = self.run(job, work, Build::TrapsOnNan, position, DISPUTE_LIMIT).await?;
@@ -140,13 +147,5 @@ impl TaskComparer {
         let result = referee.run(position, limit).await?;
         self.referees.push(referee);
         Ok(result)
-    }
-}
-
-/// Adds the next task to an outcome.
-fn extend(outcome: &mut Outcome, position: u64, likeness: Likeness) {
-    match outcome.last_mut() {
-        Some((run, last)) if *last == likeness => run.end += 1,
-        _ => outcome.push((BlockRange::new(position, position + 1), likeness)),
     }
 }

@@ -151,7 +151,10 @@ impl WasiReferee {
         // Where the system has no sandbox, Wasmtime alone confines a module, as it does on such a host.
         let mut process = match self.start(true).await {
             Ok(process) => process,
-            Err(_) => self.start(false).await?,
+            Err(_) => {
+                tracing::info!("a module runs without the sandbox, which this system does not allow");
+                self.start(false).await?
+            }
         };
         send(&mut process, frame::encode(&self.setup, &[])?).await?;
         receive::<bool>(&mut process).await?;

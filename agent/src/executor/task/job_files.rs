@@ -79,10 +79,7 @@ impl Job {
             bail!("this PC lacks {lack}");
         }
         // With consent to WebAssembly alone, nothing else that a command can ask for may be carried out.
-        let is_native = command.is_worker
-            || command.blender.is_some()
-            || command.checkpoint.is_some()
-            || needs.gpu;
+        let is_native = command.is_worker || command.blender.is_some() || needs.gpu;
         ensure!(
             command.wasi.is_none() || !is_native,
             "the job is both a module and a native program"

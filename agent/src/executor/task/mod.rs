@@ -180,7 +180,11 @@ impl Executor for TaskExecutor {
             self.jobs.retain(|job| self.assignment.jobs(lease_table).any(|(id, _)| id == job.id));
         }
         self.pace(&slot, lease_table);
-        self.start_tasks(&slot, lease_table);
+        if self.device.drain.is_cancelled() {
+            self.started.retain(|started| started.phase.get() != Phase::Waiting);
+        } else {
+            self.start_tasks(&slot, lease_table);
+        }
     }
 
     async fn next_event(&mut self, _: &LeaseTable) -> TaskEvent {
@@ -235,6 +239,10 @@ impl Executor for TaskExecutor {
 
     fn is_idle(&self) -> bool {
         self.started.iter().all(|started| started.phase.get() != Phase::Running)
+    }
+
+    fn has_tasks(&self) -> bool {
+        !self.started.is_empty()
     }
 
     fn running_task(&self) -> Option<RunningTask> {

@@ -161,7 +161,11 @@ impl Slots {
 
     /// Call it before an active period.
     pub fn reset_demand(&self) {
-        self.has_demand.send_replace(!lock(&self.suspended).is_empty());
+        self.has_demand.send_replace(self.has_suspended());
+    }
+
+    pub fn has_suspended(&self) -> bool {
+        !lock(&self.suspended).is_empty()
     }
 
     /// Waits until the slot with this number should ask for work. A PC that gets no tasks then keeps only one
@@ -330,7 +334,7 @@ impl Slots {
     }
 
     async fn kill_when_in_the_way(&self, agent: &AgentContext) {
-        while !lock(&self.suspended).is_empty() {
+        while self.has_suspended() {
             sleep(MEMORY_CHECK).await;
             let limit = agent.limits.borrow().suspend_for.0;
             let is_needed = is_memory_scarce();
@@ -349,7 +353,7 @@ impl Slots {
     }
 
     async fn kill_when_unwanted(&self, agent: &AgentContext) {
-        while !lock(&self.suspended).is_empty() {
+        while self.has_suspended() {
             sleep(WANTED_CHECK).await;
             let address =
                 |it: &Started| TaskAddress { job_id: it.run.job_id, position: it.run.range.start };

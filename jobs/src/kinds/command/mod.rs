@@ -124,7 +124,7 @@ pub fn command(spec: &CommandSpec, module: Option<Digest>) -> Result<(Command, u
         environment: spec.env.clone(),
         returns: spec.returns.clone(),
         checkpoint: spec.checkpoint.clone(),
-        time_limit: limits.time.map(Into::into),
+        time_limit: limits.time.or(module.map(|_| wasi::DEFAULT_TIME_LIMIT)).map(Into::into),
         max_output: limits.output,
         runs_once: access.has_side_effects() && !spec.repeat_lost,
         access,

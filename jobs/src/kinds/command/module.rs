@@ -2,7 +2,10 @@
 
 use idlegrid_common::ByteSize;
 use idlegrid_common::task::wasi::{FUNCTIONS, IMPORT_MODULE};
-use wasmparser::{ExternalKind, Parser, Payload, TypeRef, Validator, WasmFeatures};
+use wasmparser::types::{EntityType, TypesRef};
+use wasmparser::{
+    ExternalKind, FuncType, Parser, Payload, TypeRef, ValType, Validator, WasmFeatures,
+};
 
 /// The largest module.
 pub const MAX_BYTES: u64 = 128 << 20;
@@ -45,16 +48,19 @@ pub fn check(bytes: &[u8], memory: u64) -> Result<(), String> {
     let damaged = |error: wasmparser::BinaryReaderError| format!("is not a valid module: {error}");
     let outline = Outline::read(bytes).map_err(damaged)?;
     outline.check_imports()?;
-    let validate = |features| Validator::new_with_features(features).validate_all(bytes).map(drop);
-    if let Err(error) = validate(OFFERED) {
+    let validate = |features| Validator::new_with_features(features).validate_all(bytes);
+    let types = validate(OFFERED).or_else(|error| {
         validate(WasmFeatures::all()).map_err(damaged)?;
         let is_needed =
             |(features, _): &&(WasmFeatures, _)| validate(WasmFeatures::all() - *features).is_err();
         let what = REFUSED.iter().find(is_needed).map_or(error.message(), |(_, what)| what);
-        return Err(format!("needs what is not offered: {what}"));
-    }
+        Err(format!("needs what is not offered: {what}"))
+    })?;
+    check_signatures(types.as_ref())?;
     if outline.tables > 1 {
         return Err("needs what is not offered: several tables".into());
+    } else if outline.has_start_section {
+        return Err(format!("has a start section, and only `_start` may start it; {BUILD_ADVICE}"));
     } else if !outline.has_start {
         return Err(format!(
             "is a library, and has no `_start`; give it a `main`, and {BUILD_ADVICE}"
@@ -71,6 +77,26 @@ pub fn check(bytes: &[u8], memory: u64) -> Result<(), String> {
     }
 }
 
+/// Refuses an import or a `_start` whose type is not the one that WASI gives it.
+fn check_signatures(types: TypesRef) -> Result<(), String> {
+    let imports =
+        types.core_imports().into_iter().flatten().map(|(_, name, entity)| (name, entity));
+    let start = types.core_exports().into_iter().flatten().filter(|(name, _)| *name == "_start");
+    for (name, entity) in imports.chain(start) {
+        let EntityType::Func(id) = entity else { continue };
+        let letters = FUNCTIONS.iter().find(|(known, _)| *known == name).map_or("", |it| it.1);
+        let parameters =
+            letters.chars().map(|it| if it == 'l' { ValType::I64 } else { ValType::I32 });
+        let result = (!matches!(name, "_start" | "proc_exit")).then_some(ValType::I32);
+        let expected = FuncType::new(parameters, result);
+        let found = types[id].unwrap_func();
+        if *found != expected {
+            return Err(format!("declares `{name}` as {found}, and in WASI it is {expected}"));
+        }
+    }
+    Ok(())
+}
+
 #[derive(Default)]
 struct Outline {
     /// The imports that are not offered, each as `module.name`.
@@ -79,7 +105,9 @@ struct Outline {
     memory: Option<u64>,
     exports_memory: bool,
     tables: u32,
+    /// Whether it exports `_start`.
     has_start: bool,
+    has_start_section: bool,
 }
 
 impl Outline {
@@ -92,13 +120,14 @@ impl Outline {
                         let import = import?;
                         let is_wasi =
                             import.module == IMPORT_MODULE && matches!(import.ty, TypeRef::Func(_));
-                        if !(is_wasi && FUNCTIONS.contains(&import.name)) {
+                        if !(is_wasi && FUNCTIONS.iter().any(|(name, _)| *name == import.name)) {
                             outline
                                 .refused
                                 .push(format!("{:.60}.{:.60}", import.module, import.name));
                         }
                     }
                 }
+                Payload::StartSection { .. } => outline.has_start_section = true,
                 Payload::TableSection(tables) => outline.tables = tables.count(),
                 Payload::MemorySection(memories) => {
                     outline.memory = memories.into_iter().next().transpose()?.map(|it| it.initial);

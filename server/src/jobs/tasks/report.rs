@@ -45,16 +45,19 @@ fn describe(position: u64, Outcome { ending, log, .. }: &Outcome) -> FailedTask 
     }
 }
 
-/// What is compared of each of the `tasks`, in an attempt that holds `range`.
-pub fn fingerprints(tasks: BlockRange, range: BlockRange, result: &[u8]) -> Vec<Fingerprint> {
-    let fingerprint = |(outcome, payload): (Outcome, &[u8])| Fingerprint {
-        output: outcome.blob.unwrap_or_else(|| Digest::of(payload)),
-        ending: outcome.ending,
-        files: outcome.files,
+/// A host's run of a task, as a check sees it.
+pub struct HostsRun {
+    pub fingerprint: Fingerprint,
+    /// The bytes of memory that the host says it took.
+    pub memory: u64,
+}
+
+/// The runs of the `tasks`, in an attempt that holds `range`.
+pub fn runs(tasks: BlockRange, range: BlockRange, result: &[u8]) -> Vec<HostsRun> {
+    let run = |(Outcome { blob, ending, files, memory, .. }, payload): (Outcome, &[u8])| {
+        let output = blob.unwrap_or_else(|| Digest::of(payload));
+        HostsRun { fingerprint: Fingerprint { ending, files, output }, memory }
     };
     let all = outcomes(result).unwrap_or_default().into_iter();
-    all.skip((tasks.start - range.start) as usize)
-        .take(tasks.len() as usize)
-        .map(fingerprint)
-        .collect()
+    all.skip((tasks.start - range.start) as usize).take(tasks.len() as usize).map(run).collect()
 }

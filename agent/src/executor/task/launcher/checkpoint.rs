@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use idlegrid_common::task::wasi::STATE_FILE;
+use idlegrid_common::task::{CHECKPOINT_INTERVAL, CHECKPOINT_PAUSE_FACTOR};
 use tar::{Archive, Builder, Header};
 
 use super::Launcher;
@@ -19,9 +21,6 @@ use crate::executor::task::messages::{Reply, Task};
 
 /// A task is saved only once its file has stayed the same for this long, since it may be in the middle of writing it.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
-/// The least time between two checkpoints of a task. It also runs for this many times as long as one took.
-const INTERVAL: Duration = Duration::from_secs(10);
-const PAUSE_FACTOR: u32 = 20;
 /// A stopped task's pipes count as empty once nothing has come from them for this long.
 const QUIET_TIME: Duration = Duration::from_millis(50);
 const QUIET_TRIES: u32 = 10;
@@ -42,7 +41,9 @@ pub struct CheckpointSender {
 
 impl CheckpointSender {
     pub fn look(&mut self, launcher: &Launcher, snapshot: &Snapshot) {
-        let (Some(name), Some(time)) = (&launcher.setup.command.checkpoint, snapshot.time) else {
+        let command = &launcher.setup.command;
+        let (Some(name), None, Some(time)) = (&command.checkpoint, command.wasi, snapshot.time)
+        else {
             return;
         };
         if self.task != snapshot.task {
@@ -60,19 +61,31 @@ impl CheckpointSender {
         let began = Instant::now();
         launcher.control.while_stopped(snapshot.task, || {
             if have_pipes_emptied(launcher) && version_of(&path) == Some(version) {
-                let is_whole = save(launcher).is_ok();
-                launcher
-                    .replies
-                    .send(&Reply::CheckpointEnd { position: snapshot.position, is_whole }, &[]);
+                let is_whole = send(launcher, snapshot.position);
                 if is_whole || !launcher.control.snapshot().pace.is_frozen {
                     self.sent = Some((
                         version,
-                        Instant::now() + INTERVAL.max(began.elapsed() * PAUSE_FACTOR),
+                        Instant::now()
+                            + CHECKPOINT_INTERVAL.max(began.elapsed() * CHECKPOINT_PAUSE_FACTOR),
                     ));
                 }
             }
         });
     }
+}
+
+/// Sends a checkpoint of a module, whose worker has just written its state to the task's folder.
+pub fn send_module_state(launcher: &Launcher) {
+    let Snapshot { task, position, .. } = launcher.control.snapshot();
+    launcher.control.while_stopped(task, || _ = send(launcher, position));
+    std::fs::remove_file(launcher.folders.task.join(STATE_FILE)).ok();
+}
+
+/// Returns whether all of the checkpoint was sent.
+fn send(launcher: &Launcher, position: u64) -> bool {
+    let is_whole = save(launcher).is_ok();
+    launcher.replies.send(&Reply::CheckpointEnd { position, is_whole }, &[]);
+    is_whole
 }
 
 fn version_of(path: &Path) -> Option<Version> {

@@ -13,9 +13,8 @@ use super::control::Ran;
 use super::folder::{self, Placed};
 use super::output::{Printed, Reader, Stream};
 use super::program::{Programs, is_about_the_program};
-use super::returned::ReturnedFiles;
 use super::worker::Worker;
-use super::{Launcher, checkpoint};
+use super::{Launcher, checkpoint, returned};
 use crate::executor::task::messages::{Reply, Task};
 use crate::executor::task::wasi;
 
@@ -26,7 +25,6 @@ pub struct Runner {
     launcher: Arc<Launcher>,
     template: Template,
     programs: Programs,
-    returned: ReturnedFiles,
     stdout: Reader,
     stderr: Reader,
     /// The job's worker, while it lives.
@@ -40,7 +38,6 @@ impl Runner {
         Ok(Self {
             template: launcher.setup.command.template(),
             programs: Programs::new(Arc::clone(&launcher)),
-            returned: ReturnedFiles::new(Arc::clone(&launcher)),
             stdout: Reader::start(&launcher, Stream::Stdout)?,
             stderr: Reader::start(&launcher, Stream::Stderr)?,
             worker: None,
@@ -52,8 +49,11 @@ impl Runner {
     /// Runs a task, and sends its last reply.
     pub fn run(&mut self, task: &Task) {
         // A worker that has died between two tasks is no fault of this one.
-        if let Some(dead) = self.worker.take_if(|_| self.launcher.control.clear_up_after_worker()) {
-            self.wait(dead.into_process()).ok();
+        let has_died = self.worker.is_some() && self.launcher.control.clear_up_after_worker();
+        // A task with checkpoints starts with an empty folder, and so with a new worker.
+        let has_checkpoints = self.launcher.setup.command.checkpoint.is_some();
+        if let Some(worker) = self.worker.take_if(|_| has_died || has_checkpoints) {
+            self.wait(worker.into_process()).ok();
         }
         let ran = match self.worker.take() {
             Some(worker) => {
@@ -140,7 +140,7 @@ impl Runner {
         self.has_program_run = true;
         if outcome.ending.is_success()
             && !command.is_worker
-            && let Err(error) = self.returned.send(task, &mut outcome, &mut printed)
+            && let Err(error) = returned::send(&launcher, task, &mut outcome, &mut printed)
         {
             outcome = Outcome {
                 ending: Ending::Stopped(format!("{error:#}")),
@@ -154,11 +154,12 @@ impl Runner {
 
     fn place_inputs(&self, task: &Task) -> io::Result<()> {
         let Launcher { folders, setup, .. } = &*self.launcher;
+        if fs::read_dir(&folders.task)?.next().is_some() {
+            self.empty_folders()?;
+        }
         // A module's folder is in its worker's memory.
         if setup.command.wasi.is_some() {
             return Ok(());
-        } else if fs::read_dir(&folders.task)?.next().is_some() {
-            self.empty_folders()?;
         }
         let mut placed = Placed::default();
         // A worker reads a task's own files where they are.

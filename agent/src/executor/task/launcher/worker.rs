@@ -11,8 +11,8 @@ use idlegrid_common::task::worker::{Reply, Request};
 use idlegrid_common::task::{Ending, MAX_RETURNED_FILES, ReturnedFile, is_plain_path};
 use serde::Serialize;
 
-use super::Launcher;
 use super::output::Stream;
+use super::{Launcher, checkpoint};
 use crate::executor::task::messages::Task;
 
 /// The longest wait for the standard error that a worker says it has written.
@@ -81,8 +81,10 @@ impl Worker {
         frame::write(&mut self.requests, &request, &[])?;
         let mut received = 0;
         loop {
-            let (Reply { status, problem, is_printed, logged, files }, payload) =
-                frame::read(&mut self.replies)?;
+            let (
+                Reply { status, problem, is_printed, logged, files, memory, has_saved_state },
+                payload,
+            ) = frame::read(&mut self.replies)?;
             received += payload.len() as u64;
             let total = match is_printed {
                 true => launcher.output.add(None, Stream::Stdout, &payload),
@@ -91,7 +93,13 @@ impl Worker {
             if let Some(cause) = launcher.output.excess(total) {
                 launcher.control.kill(None, cause);
             }
+            if has_saved_state && launcher.setup.command.wasi.is_some() {
+                checkpoint::send_module_state(launcher);
+            }
             if let Some(status) = status {
+                if memory > 0 {
+                    launcher.control.note_memory(launcher.control.snapshot().task, memory);
+                }
                 launcher.output.wait_for_log(logged, LOG_WAIT);
                 let listed = files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.bytes));
                 let is_sound = listed <= received

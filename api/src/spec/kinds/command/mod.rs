@@ -239,6 +239,11 @@ impl CommandSpec {
         self.command.first().is_some_and(|program| wasi::is_module(program))
     }
 
+    /// Whether hosts' results cannot be compared, so that it stays on trusted hosts unless it says otherwise.
+    pub fn cannot_be_checked(&self) -> bool {
+        self.open || (self.is_module() && self.checkpoint.is_some())
+    }
+
     /// Its words and its standard input, with their placeholders found.
     pub fn template(&self) -> Template {
         Template::parse(&self.command, self.stdin.as_deref(), &self.columns)
@@ -325,8 +330,13 @@ impl CommandSpec {
             _ if placement != Placement::Auto => refuse("placement", "tasks are not placed"),
             Verify::None => Ok(()),
             // It then stays on trusted hosts, where tasks get no spot checks.
-            Verify::Spot if self.open && hosts != Some(Hosts::Any) => Ok(()),
+            Verify::Spot if self.cannot_be_checked() && hosts != Some(Hosts::Any) => Ok(()),
             _ if self.open => refuse("verify", "an open job cannot be checked"),
+            _ if self.cannot_be_checked() => refuse(
+                "verify",
+                "a .wasm task that goes on from another host's checkpoint cannot be checked; \
+                 leave out `checkpoint`, or set `verify` to \"none\"",
+            ),
             _ if self.access().has_side_effects() => {
                 refuse("verify", "a check would run a task with side effects twice")
             }

@@ -25,11 +25,6 @@ pub fn check(spec: &CommandSpec) -> Result<(), SpecError> {
             spec.worker,
             "a .wasm program starts afresh for each task, in well under a millisecond",
         ),
-        (
-            "checkpoint",
-            spec.checkpoint.is_some(),
-            "a .wasm task is run and checked as a whole; make its tasks shorter",
-        ),
     ];
     keys.iter().find(|(_, is_given, _)| *is_given).map_or(Ok(()), |(key, _, why)| refuse(key, why))
 }
