@@ -18,6 +18,7 @@ mod data;
 mod defaults;
 mod drivers;
 mod edit_loop;
+mod fleet;
 mod large_renders;
 mod leases;
 mod notifications;

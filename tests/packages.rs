@@ -79,7 +79,6 @@ fn the_packaged_server_and_agent_render_a_scene() {
     });
 
     let mut agent = command(&path("root/usr/bin/idlegrid-agent"));
-    agent.args(alone.is_none().then_some("agent"));
     agent.args(["run", "--data=agent", "--when=always", "--priority=normal", "--device=native"]);
     agent.args(["--threads=1", "--join", read("root/var/lib/idlegrid/join.url").trim()]);
     let agent = Process::start(&mut agent);

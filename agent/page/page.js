@@ -9,6 +9,7 @@
  * @property {string | null} advice
  * @property {[string, string][]} facts
  * @property {{label: string, is_gpu: boolean}[]} devices
+ * @property {{stage: string} | null} update
  * @property {string[]} overridden
  * @property {string[]} notes
  * @typedef {Record<string, string | number | boolean | string[]>} Limits
@@ -100,6 +101,7 @@ function show(status) {
   const isPaused = status.holds.some((hold) => hold.reason === "paused");
   byId("buttons").hidden = false;
   byId("resume").hidden = !isPaused;
+  byId("update").hidden = status.update?.stage !== "asking";
   byId("pause").hidden = isPaused;
   byId("pause-hour").hidden = isPaused;
   fill(
@@ -219,6 +221,7 @@ function onPress(id, path, body) {
 onPress("pause", "pause", {});
 onPress("pause-hour", "pause", { length: "1h" });
 onPress("resume", "resume");
+onPress("update", "update");
 form.oninput = form.onchange = ({ target }) => {
   const field = /** @type {HTMLInputElement} */ (target);
   edits[field.name] = { text: typed(field), before: edits[field.name]?.before ?? textInForce(field.name) };

@@ -24,13 +24,13 @@ use crate::discovery::{Discovery, DiscoveryOptions};
 use crate::executor::task::clearance::SlotOptions;
 use crate::executor::task::slots::Slots;
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock, TASKS};
-use crate::identity::Identity;
-use crate::limits::DeviceLabel;
+use crate::identity::{Identity, Joining};
 use crate::result_spool::ResultSpool;
 use crate::suspend::SuspendDetector;
 use crate::{
     Activity, Availability, DataFolder, Hardware, Limits, Priority, device_loop, discovery, until,
 };
+use idlegrid_limits::DeviceLabel;
 
 /// How long the agent tries to deliver its spool before it writes the spool to disk.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
@@ -63,6 +63,8 @@ pub struct Config {
     pub limits: watch::Receiver<Limits>,
     /// Whether it may work.
     pub availability: watch::Receiver<Availability>,
+    /// While this is true, it lets its tasks end and takes no new work.
+    pub draining: watch::Receiver<bool>,
     /// Where it publishes what it is doing.
     pub activity: watch::Sender<Activity>,
 }
@@ -80,6 +82,7 @@ impl Config {
             priority: Priority::Normal,
             limits: watch::channel(limits).1,
             availability: Availability::always(),
+            draining: watch::channel(false).1,
             activity: watch::Sender::default(),
         }
     }
@@ -99,6 +102,7 @@ pub struct Agent {
     slots: Option<Arc<Slots>>,
     /// Why it runs no native programs, although its limits allow them.
     program_problem: Option<String>,
+    draining: watch::Receiver<bool>,
     context: Arc<AgentContext>,
     _lock: Lock,
 }
@@ -136,7 +140,9 @@ impl Agent {
         };
         let identity = match config.join {
             Some(link) => {
-                Identity::join(&data, link, limits.clone(), config.patience, on_retry).await?
+                let joining =
+                    Joining { link, volunteer: None, renews_key: false, patience: config.patience };
+                Identity::join(&data, joining, limits.clone(), on_retry).await?
             }
             None => Identity::load(&data)?,
         };
@@ -159,6 +165,7 @@ impl Agent {
             retry_drivers_at: None,
             slots: None,
             program_problem: None,
+            draining: config.draining,
             context: Arc::new(context),
             _lock: lock,
         };
@@ -257,6 +264,11 @@ impl Agent {
             tokio::select! {
                 biased;
                 () = self.lending_limits_changed() => self.rediscover().await,
+                () = self.until_drained() => {
+                    self.context.activity.send_modify(|activity| activity.is_drained = true);
+                    until(&self.draining, |is_draining| !is_draining).await;
+                    self.context.activity.send_modify(|activity| activity.is_drained = false);
+                }
                 () = until(&self.context.availability, |availability| availability.is_available) => {
                     if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
                         return Ok(());
@@ -265,6 +277,17 @@ impl Agent {
                 }
                 never = self.report_pause_reason() => match never {},
             }
+        }
+    }
+
+    /// Between two active periods, waits until the agent is draining and has no suspended task.
+    async fn until_drained(&self) {
+        loop {
+            until(&self.draining, |&is_draining| is_draining).await;
+            if !self.slots.as_ref().is_some_and(|slots| slots.has_suspended()) {
+                return;
+            }
+            sleep(SLEEP_CHECK).await;
         }
     }
 
@@ -409,6 +432,7 @@ impl Agent {
             stop: stop.clone(),
             sleep: SuspendDetector::start(),
         };
+        let drain = CancellationToken::new();
         let mut loops = JoinSet::new();
         for (index, hardware) in self.devices.iter().cloned().enumerate() {
             let shared_with = self.slots.clone().filter(|slots| slots.cpu_index == index);
@@ -416,7 +440,7 @@ impl Agent {
                 self.program_problem.clone().filter(|_| hardware.label == DeviceLabel::Cpu);
             let device = DeviceContext::new(Arc::clone(&self.context), index, hardware);
             loops.spawn(device_loop::run(
-                DeviceContext { shared_with, program_problem, ..device },
+                DeviceContext { shared_with, program_problem, drain: drain.clone(), ..device },
                 active_period.clone(),
             ));
         }
@@ -424,7 +448,10 @@ impl Agent {
             slots.reset_demand();
             for number in 0..slots.count {
                 let slot = DeviceContext::of_slot(Arc::clone(&self.context), slots, number);
-                loops.spawn(device_loop::run(slot, active_period.clone()));
+                loops.spawn(device_loop::run(
+                    DeviceContext { drain: drain.clone(), ..slot },
+                    active_period.clone(),
+                ));
             }
         }
         let slept = async {
@@ -432,7 +459,20 @@ impl Agent {
                 sleep(SLEEP_CHECK).await;
             }
         };
+        let drained = async {
+            until(&self.draining, |&is_draining| is_draining).await;
+            drain.cancel();
+            // Another slot's task may take hours more, so each device's results go as soon as it is done.
+            while let Some(calls) = loops.join_next().await {
+                result_spool.add(calls??);
+                timeout(LEAVING_TIME, result_spool.deliver(&self.context))
+                    .await
+                    .unwrap_or(Ok(()))?;
+            }
+            anyhow::Ok(())
+        };
         tokio::select! {
+            drained = drained => drained?,
             () = until(&self.context.availability, |availability| !availability.is_available) => {}
             () = self.lending_limits_changed() => {}
             () = slept => {}

@@ -74,5 +74,6 @@ pub fn serve_if_child_process() {
     crate::executor::kernel::process::serve_if_kernel_process();
     crate::executor::task::launcher::serve_if_launcher();
     idlegrid_wasm::serve_if_wasi_process();
+    idlegrid_tray::serve_if_tray_process();
     own_program().ok();
 }

@@ -21,8 +21,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::limits::{Limits, Rate};
 use crate::suspend::SuspendDetector;
+use idlegrid_limits::{Limits, Rate};
 
 /// How long a reply may take, in addition to the upload and to any wait for work.
 const REPLY_TIME: Duration = Duration::from_secs(20);

@@ -14,6 +14,7 @@ use idlegrid_leases::{LeaseTable, Stage};
 use reqwest::StatusCode;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::cache::Cache;
 use crate::connection::ServerConnection;
@@ -48,6 +49,8 @@ pub struct DeviceContext {
     pub shared_with: Option<Arc<Slots>>,
     /// For a CPU whose PC allows programs but cannot run them, why.
     pub program_problem: Option<String>,
+    /// Cancelled once the device is to let its running task end, and then to leave the active period.
+    pub drain: CancellationToken,
     /// The moment from which the times in the device's lease table count.
     pub time_origin: Instant,
 }
@@ -61,6 +64,7 @@ impl DeviceContext {
             slot: None,
             shared_with: None,
             program_problem: None,
+            drain: CancellationToken::new(),
             time_origin: Instant::now(),
         }
     }

@@ -29,7 +29,8 @@ const OUTAGE: Duration = Duration::from_secs(60);
 
 type PendingCall = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
 
-/// A stretch of time in which the agent works. When one device's loop ends, all of them do.
+/// A stretch of time in which the agent works. When one device's loop ends, all of them do, unless it has
+/// drained.
 #[derive(Clone)]
 pub(crate) struct ActivePeriod {
     pub end: CancellationToken,
@@ -42,7 +43,8 @@ enum Event<E> {
     Called(Result<SyncReply, CallError>),
     Executor(E),
     Fetched(Fetched),
-    CallDue,
+    /// A call is due, or the device is to drain.
+    Woken,
 }
 
 /// What the volunteer is shown of a device.
@@ -55,10 +57,13 @@ struct Shown {
 /// Works until the active period ends. Returns the calls, still to be made, that deliver the finished
 /// blocks and hand back the rest.
 pub(crate) async fn run(device: DeviceContext, active_period: ActivePeriod) -> Result<Vec<Call>> {
-    if let Some((slots, number)) = &device.slot
-        && active_period.end.run_until_cancelled(slots.until_needed(*number)).await.is_none()
-    {
-        return Ok(Vec::new());
+    if let Some((slots, number)) = &device.slot {
+        tokio::select! {
+            biased;
+            () = active_period.end.cancelled() => return Ok(Vec::new()),
+            () = slots.until_needed(*number) => {}
+            () = device.drain.cancelled() => return Ok(Vec::new()),
+        }
     }
     run_with(Executors::new(&device), &device, active_period).await
 }
@@ -69,7 +74,7 @@ pub(crate) async fn run_with(
     device: &DeviceContext,
     active_period: ActivePeriod,
 ) -> Result<Vec<Call>> {
-    let _ends_for_all = active_period.end.drop_guard_ref();
+    let ends_for_all = active_period.end.drop_guard_ref();
     let DeviceContext { agent, hardware, time_origin, .. } = device;
     let time_origin = *time_origin;
     let info = device.info();
@@ -86,7 +91,13 @@ pub(crate) async fn run_with(
     let mut last_reply_at = time_origin;
     loop {
         lease_table.duty_cycle.set_own_share(device.share());
+        let is_draining = device.drain.is_cancelled();
         executor.start_work(&mut lease_table, &mut inputs);
+        // A kernel loses at most one launch, so only a task is waited for.
+        if is_draining && !executor.has_tasks() {
+            ends_for_all.disarm();
+            break;
+        }
         inputs.fetch_missing(&lease_table, |job_id, work, slice| {
             executor.has_input(job_id, work, slice)
         });
@@ -108,7 +119,8 @@ pub(crate) async fn run_with(
             Some(outcome) = async { Some(call.as_mut()?.await) } => Event::Called(outcome),
             event = executor.next_event(&lease_table) => Event::Executor(event),
             Some(fetched) = inputs.next_fetched() => Event::Fetched(fetched),
-            () = sleep_until(due.unwrap_or(time_origin)), if due.is_some() => Event::CallDue,
+            () = sleep_until(due.unwrap_or(time_origin)), if due.is_some() => Event::Woken,
+            () = device.drain.cancelled(), if !is_draining => Event::Woken,
         };
         // Discard a computation or a call that overlapped system sleep, and do not count it as a failure.
         // A task is not timed by the wall clock, so its outcome stands.
@@ -144,7 +156,7 @@ pub(crate) async fn run_with(
             }
             Event::Executor(event) => executor.on_event(event, &mut lease_table),
             Event::Fetched(fetched) => inputs.on_fetched(fetched, &mut lease_table),
-            Event::CallDue => {}
+            Event::Woken => {}
         }
     }
     if !active_period.stop.is_cancelled() {

@@ -23,10 +23,14 @@ pub(crate) const OLD_LOG: &str = "agent.old.log";
 pub(crate) const PAGE_REDIRECT: &str = "open.html";
 pub(crate) const PAUSE: &str = "pause.json";
 pub(crate) const PROGRAM: &str = "program";
+pub(crate) const SITE_LIMITS: &str = "site-limits.json";
 pub(crate) const TASKS: &str = "running-tasks";
 pub(crate) const UNDELIVERED: &str = "undelivered";
+pub(crate) const UPDATES: &str = "updates";
+pub(crate) const UPDATE_STATE: &str = "updates.json";
 /// The files that belong to one grid, and are removed when the PC leaves it.
-pub(crate) const GRID_FILES: [&str; 6] = [IDENTITY, INPUTS, KERNELS, PAUSE, TASKS, UNDELIVERED];
+pub(crate) const GRID_FILES: [&str; 9] =
+    [IDENTITY, INPUTS, KERNELS, PAUSE, SITE_LIMITS, TASKS, UNDELIVERED, UPDATE_STATE, UPDATES];
 /// The agent's other files, which only `uninstall` removes.
 const PC_FILES: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, PAGE_REDIRECT, PROGRAM];
 /// The start of the name of a file that is being written.
@@ -74,7 +78,7 @@ impl DataFolder {
     /// Creates the folder if it is missing, and locks it against other agents.
     pub fn lock(&self) -> Result<Lock> {
         // The agent deletes these names, so refuse a folder in which they are somebody else's.
-        let taken = [INPUTS, KERNELS, PROGRAM, TASKS, UNDELIVERED]
+        let taken = [INPUTS, KERNELS, PROGRAM, TASKS, UNDELIVERED, UPDATES]
             .into_iter()
             .find(|name| self.join(name).exists());
         if let Some(name) = taken.filter(|_| !self.belongs_to_agent()) {

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use idlegrid_common::{Abilities, Features, Work};
 use idlegrid_kernels::{DeviceDescription, sleep};
 
-use crate::limits::DeviceLabel;
+use idlegrid_limits::DeviceLabel;
 
 /// How an agent ranks among the PC's programs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use idlegrid_client::http::CallError;
-use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, VERSION};
+use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, UpdateKey, VERSION};
 use idlegrid_common::{Address, Backoff, Digest, HostId, JoinLink};
 use idlegrid_console::UsageError;
 use reqwest::StatusCode;
@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::connection::ServerConnection;
-use crate::folder::{DataFolder, IDENTITY, UNDELIVERED};
-use crate::limits::Limits;
+use crate::folder::{DataFolder, IDENTITY, SITE_LIMITS, UNDELIVERED, UPDATE_STATE};
+use idlegrid_limits::Limits;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
@@ -27,9 +27,71 @@ pub struct Identity {
     /// Who lends it; `None` if it is trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volunteer: Option<String>,
+    /// Whether the link did not look like a trusted one. The PC is then not managed, whatever the server says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_plain_link: bool,
+    /// The key by which releases are checked. Only `join` replaces it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update_key: Option<UpdateKey>,
+    /// The volunteer's own link, if a public link made their account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_link: Option<String>,
+    /// Where the identity was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
+}
+
+/// What tells a data folder from its copy on a cloned disk. Each part is a hash.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Origin {
+    /// Of the PC's name and the folder's path.
+    names: Digest,
+    /// Of each network adapter's hardware address.
+    adapters: Vec<Digest>,
+}
+
+impl Origin {
+    fn of(folder: &DataFolder) -> Self {
+        let names =
+            format!("{}\0{}", gethostname::gethostname().display(), folder.path().display());
+        let networks = sysinfo::Networks::new_with_refreshed_list();
+        let adapters = networks.iter().flat_map(|networks| networks.values());
+        let addresses = adapters.map(|it| it.mac_address()).filter(|it| !it.is_unspecified());
+        Self {
+            names: Digest::of(names.as_bytes()),
+            adapters: addresses.map(|it| Digest::of(&it.0)).collect(),
+        }
+    }
+
+    /// Adapters come and go, so one in common is enough.
+    fn matches(&self, other: &Self) -> bool {
+        let has_same_adapter = self.adapters.iter().any(|it| other.adapters.contains(it));
+        self.names == other.names && (has_same_adapter || self.adapters.is_empty())
+    }
+}
+
+/// How to join a grid.
+pub struct Joining {
+    pub link: JoinLink,
+    /// With a public link, the name of the new volunteer.
+    pub volunteer: Option<String>,
+    /// Whether a host that has joined before takes the grid's update key afresh. That needs somebody at the PC.
+    pub renews_key: bool,
+    /// For how long to retry while the server cannot be reached.
+    pub patience: Duration,
 }
 
 impl Identity {
+    /// Whether the grid's admin may set its limits, read its log and update it.
+    pub fn is_managed(&self) -> bool {
+        self.volunteer.is_none() && !self.has_plain_link
+    }
+
+    /// Whether it was made on another PC or in another folder, where it may still be in use.
+    pub fn is_copied(&self, folder: &DataFolder) -> bool {
+        self.origin.as_ref().is_some_and(|origin| !origin.matches(&Origin::of(folder)))
+    }
+
     /// Reads the identity that is stored in the data folder.
     pub fn load(folder: &DataFolder) -> Result<Self> {
         let data = folder.path().display();
@@ -43,25 +105,23 @@ impl Identity {
         }
     }
 
-    /// Joins a grid. While the server cannot be reached it retries for `patience`, and passes the
-    /// cause of each failure to `on_retry`.
+    /// Joins a grid. The cause of each failure that is retried is passed to `on_retry`.
     pub async fn join(
         folder: &DataFolder,
-        link: JoinLink,
+        Joining { link, volunteer, renews_key, patience }: Joining,
         limits: watch::Receiver<Limits>,
-        patience: Duration,
         on_retry: impl Fn(String),
     ) -> Result<Self> {
         let link_hash = Digest::of(link.token.as_bytes());
         // Reuse the stored identity only for the same link. Another link may be another grid, which
         // must not learn this one's secret or results.
         let known = folder.read::<Self>(IDENTITY)?.filter(|known| known.link == link_hash);
-        let request =
-            join_request(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
+        let secret = known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?;
+        let request = JoinRequest { volunteer, ..join_request(secret) };
         let connection = ServerConnection::new(&link.server, &link.token, limits.clone());
         let mut backoff = Backoff::new(getrandom::u64()?);
         let began = Instant::now();
-        let JoinReply { host, volunteer, .. } = loop {
+        let JoinReply { host, volunteer, update_key, own_link, .. } = loop {
             match connection.post("agent/join", &request).await {
                 Ok(reply) => break reply,
                 Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
@@ -86,10 +146,26 @@ impl Identity {
             }
             tokio::time::sleep(backoff.next_delay().min(patience)).await;
         };
-        let identity =
-            Self { server: link.server, link: link_hash, secret: request.secret, host, volunteer };
+        let identity = Self {
+            server: link.server,
+            link: link_hash,
+            secret: request.secret,
+            host,
+            volunteer,
+            has_plain_link: !link.token.starts_with(JoinLink::TRUSTED),
+            update_key: known
+                .as_ref()
+                .filter(|_| !renews_key)
+                .map_or(update_key, |known| known.update_key),
+            own_link: own_link.or_else(|| known.as_ref()?.own_link.clone()),
+            origin: known
+                .as_ref()
+                .map_or_else(|| Some(Origin::of(folder)), |known| known.origin.clone()),
+        };
         if known.is_none() {
-            folder.remove(UNDELIVERED)?;
+            [SITE_LIMITS, UNDELIVERED, UPDATE_STATE]
+                .into_iter()
+                .try_for_each(|name| folder.remove(name))?;
         }
         // Write only if something changed, so that a known host can start on a full disk.
         if known.as_ref() != Some(&identity) {
@@ -113,6 +189,7 @@ impl Identity {
         );
         self.secret = request.host.secret;
         self.host = host;
+        self.origin = Some(Origin::of(folder));
         connection.set_token(&self.secret);
         self.save(folder)
     }
@@ -128,7 +205,7 @@ impl Identity {
 
 fn join_request(secret: String) -> JoinRequest {
     let name = gethostname::gethostname().to_string_lossy().into_owned();
-    JoinRequest { version: VERSION, name, secret, is_tab: false }
+    JoinRequest { version: VERSION, name, secret, is_tab: false, volunteer: None }
 }
 
 /// 128 random bits, as letters and digits.

@@ -6,7 +6,8 @@
 //! leases from the server, downloads their `inputs` into the `cache`, and has an `executor` compute
 //! them. Results that are unsent when the period ends go to the `result_spool`.
 //!
-//! The volunteer's [`commands`] reach a running agent through `control`.
+//! The volunteer's [`commands`] reach a running agent through `control`, and so does its `tray` icon. The grid's admin
+//! reaches it through `management`, which brings its site's limits and any `update`.
 //!
 //! The entry points return boxed futures. An `async fn` is compiled in the crate that awaits it, so
 //! the whole agent would be compiled again in each such crate.
@@ -23,6 +24,7 @@ mod connection;
 mod context;
 mod control;
 mod device_loop;
+mod diagnosis;
 mod discovery;
 mod executor;
 mod folder;
@@ -30,13 +32,18 @@ mod hardware;
 mod identity;
 mod input_file;
 mod inputs;
-pub mod limits;
+mod limits_file;
+mod management;
 mod power;
 mod result_spool;
 mod suspend;
 #[cfg(test)]
 mod tests;
+mod tray;
 pub mod trial;
+mod update;
+
+pub use idlegrid_limits::{self as limits, DeviceChoice, Limits};
 
 pub use self::activity::Activity;
 pub use self::agent::{Agent, Config};
@@ -44,7 +51,13 @@ pub use self::availability::Availability;
 pub use self::child_processes::serve_if_child_process;
 pub use self::folder::{DataFolder, Lock};
 pub use self::hardware::{Hardware, Priority, cores};
-pub use self::limits::{DeviceChoice, Limits};
+
+/// From version 15, macOS lets a program that starts at login use the local network only if it says why.
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code, reason = "the system reads it from this section of the program's file")]
+#[used]
+#[unsafe(link_section = "__TEXT,__info_plist")]
+static INFO_PLIST: [u8; include_bytes!("../Info.plist").len()] = *include_bytes!("../Info.plist");
 
 /// Waits until a watched value passes `test`. If its sender is gone and it does not pass, this
 /// waits for ever.

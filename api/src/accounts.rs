@@ -168,6 +168,9 @@ pub struct NewLink {
     /// Whether it is for an admin's own PCs, which get every job and are hardly checked.
     #[serde(default)]
     pub trusted: bool,
+    /// For an admin: whether it is for anybody. Each who uses it gets an account and a link of their own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub public: bool,
     /// For an admin: whose it is to be. An account of that name is made if there is none.
     #[serde(default)]
     pub volunteer: Option<Owner>,
@@ -200,6 +203,9 @@ pub struct Secret {
     pub account: String,
     /// Whether it is a link whose hosts are trusted.
     pub trusted: bool,
+    /// Whether it is a link that gives each who uses it an account.
+    #[serde(default)]
+    pub public: bool,
     /// For a link, the site of its hosts.
     #[serde(default)]
     pub site: Option<SiteName>,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use idlegrid_common::Digest;
 use idlegrid_common::task::blender::Version;
+use idlegrid_common::{Digest, InstallLines};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -28,8 +28,11 @@ pub struct GridInfo {
     #[serde(default)]
     #[schema(value_type = Vec<KindName>)]
     pub kinds: Vec<String>,
-    /// The files in the folder `downloads` of its data folder.
+    /// The agents that came with the server, and the files in the folder `downloads` of its data folder.
     pub builds: Vec<Build>,
+    /// The lines that install one of those.
+    #[serde(default)]
+    pub install: InstallLines,
 }
 
 /// A build of the agent that the server offers.
@@ -39,6 +42,9 @@ pub struct Build {
     pub name: String,
     /// Its size.
     pub bytes: u64,
+    /// If it is the agent's program itself, and no archive or installer, its platform, such as `linux-x86_64`.
+    #[serde(default)]
+    pub platform: Option<String>,
 }
 
 /// What an admin sets while the server runs.
@@ -63,6 +69,13 @@ pub struct GridSettings {
     /// domain's addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allow_notify: Vec<String>,
+    /// The webhooks and email addresses that are told of each new alert.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alert: Vec<String>,
+    /// A trusted PC counts as missing after this many hours of silence. Without it, after 24.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0.00001, maximum = 36_500)]
+    pub missing_hours: Option<f64>,
 }
 
 /// How an account can be told of its jobs.
@@ -131,6 +144,13 @@ pub struct SettingsChange {
     /// What a job's `notify` may name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_notify: Option<Vec<String>>,
+    /// Who is told of each new alert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alert: Option<Vec<String>>,
+    /// The hours after which a silent PC counts as missing; with null, 24.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0.00001, maximum = 36_500)]
+    pub missing_hours: Option<Option<f64>>,
     /// The values that the caller last saw.
     #[serde(skip_serializing_if = "Expected::is_empty")]
     pub expect: Expected,
@@ -138,7 +158,7 @@ pub struct SettingsChange {
 
 impl From<GridSettings> for SettingsChange {
     fn from(
-        GridSettings { about, keep_days, history_days, hosts, allow_notify }: GridSettings,
+        GridSettings { about, keep_days, history_days, hosts, allow_notify, alert, missing_hours }: GridSettings,
     ) -> Self {
         Self {
             about: Some(about),
@@ -146,6 +166,8 @@ impl From<GridSettings> for SettingsChange {
             history_days: Some(history_days),
             hosts: Some(hosts),
             allow_notify: Some(allow_notify),
+            alert: Some(alert),
+            missing_hours: Some(missing_hours),
             expect: Expected::default(),
         }
     }
@@ -160,6 +182,8 @@ impl GridSettings {
             history_days: change.history_days.unwrap_or(self.history_days),
             hosts: change.hosts.unwrap_or(self.hosts),
             allow_notify: change.allow_notify.unwrap_or(self.allow_notify),
+            alert: change.alert.unwrap_or(self.alert),
+            missing_hours: change.missing_hours.unwrap_or(self.missing_hours),
         }
     }
 }

@@ -4,25 +4,28 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use idlegrid_common::protocol::{DeviceInfo, Draw};
+use idlegrid_common::protocol::{AgentFacts, DeviceInfo, Draw};
 use idlegrid_common::{HostId, JobId, words};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Energy, Expected, Reason, given};
-use crate::spec::{KindName, SiteName};
+use crate::spec::{KindName, Owner, SiteName};
 
 /// A PC that has joined.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct HostStatus {
     /// Its id.
     pub id: HostId,
-    /// What it calls itself.
+    /// What it calls itself, or what an admin has called it.
     pub name: String,
     /// Its agent's release, as last seen.
     pub release: Option<String>,
     /// Whether that is older than the server's.
     pub outdated: bool,
+    /// What its agent last said of itself.
+    #[serde(default)]
+    pub agent: Option<AgentFacts>,
     /// The blocks for which its attempt is the accepted one.
     pub blocks: u64,
     /// What has become of all the blocks that it has sent.
@@ -194,6 +197,9 @@ pub struct DeviceStatus {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct HostChange {
+    /// Its name, which then stays whatever the PC calls itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Owner>,
     /// Whether it is kept from all work. It stays joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disabled: Option<bool>,
@@ -271,4 +277,13 @@ pub struct KindCount {
 pub struct LendingChange {
     /// Whether the leaderboard names them.
     pub listed: bool,
+}
+
+/// Makes a volunteer's account, through a public link.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewVolunteer {
+    /// Their name on the leaderboard. By default the server makes one up.
+    #[serde(default)]
+    pub name: Option<Owner>,
 }

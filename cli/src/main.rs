@@ -18,7 +18,7 @@ use self::commands::{accounts, grid, jobs, plan, server};
 
 /// Turns idle PCs into one fast computer for loops. Try `idlegrid demo`.
 #[derive(Parser)]
-#[command(name = "idlegrid", version)]
+#[command(name = "idlegrid", version = idlegrid_common::build::release())]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -52,7 +52,7 @@ enum Command {
     Open(grid::Open),
     /// List, watch, pause, cancel, download and delete a grid's jobs
     Jobs(jobs::Jobs),
-    /// List, disable, remove and pardon the PCs that have joined a grid
+    /// List the PCs that have joined a grid, see why one is not working, and manage them
     Hosts(grid::Hosts),
 
     /// List and delete the files that you have sent to a grid, and that no job uses
@@ -74,6 +74,10 @@ enum Command {
 
     /// Show a grid's storage, and set how long it keeps jobs and which PCs get them
     Settings(grid::Settings),
+    /// Show or set the limits and the consent of trusted PCs, for a site or for all
+    Limits(grid::Limits),
+    /// Sign and publish releases of the agent, which PCs then install by themselves
+    Releases(grid::Releases),
     /// List the Blenders that a grid has, and give it copies to send to its PCs
     Blender(grid::Blender),
     /// Show the power that a grid draws, and set power caps and the price of energy
@@ -105,6 +109,9 @@ enum Command {
 
 fn main() -> ExitCode {
     idlegrid_agent::serve_if_child_process();
+    if idlegrid_agent::commands::has_agents_name() {
+        return idlegrid_agent::commands::main();
+    }
     let given = std::env::args_os().collect();
     let args = match server::add_configured_flags(Arguments::command(), given) {
         Ok(args) => args,
@@ -148,6 +155,8 @@ fn main() -> ExitCode {
         Command::Invitations(invitations) => unless_stopped(&stop, invitations.run()).await,
         Command::Tokens(tokens) => unless_stopped(&stop, tokens.run()).await,
         Command::Settings(settings) => unless_stopped(&stop, settings.run()).await,
+        Command::Limits(limits) => unless_stopped(&stop, limits.run()).await,
+        Command::Releases(releases) => unless_stopped(&stop, releases.run()).await,
         Command::Blender(blender) => unless_stopped(&stop, blender.run()).await,
         Command::Power(power) => unless_stopped(&stop, power.run()).await,
         Command::Backup(backup) => unless_stopped(&stop, backup.run()).await,

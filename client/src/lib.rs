@@ -13,4 +13,5 @@ pub mod http;
 pub mod pin;
 #[cfg(feature = "rest")]
 pub mod rest;
+pub mod signing;
 pub mod throttle;

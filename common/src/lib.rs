@@ -4,6 +4,7 @@
 //! [`protocol`] for how blocks travel.
 
 mod backoff;
+pub mod build;
 mod byte_size;
 mod duration;
 mod features;
@@ -41,7 +42,7 @@ pub use ids::{
     SecretId, SiteId,
 };
 pub use likeness::Likeness;
-pub use link::{Address, BadLink, Fingerprint, Invitation, JoinLink};
+pub use link::{Address, BadLink, Fingerprint, InstallLines, Invitation, JoinLink};
 pub use order::Order;
 pub use packed::Packed;
 pub use random::SplitMix64;

@@ -5,6 +5,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use url::{Host, Url};
@@ -34,6 +36,13 @@ pub struct JoinLink {
     pub token: String,
 }
 
+impl JoinLink {
+    /// How the token of a trusted link starts, so that whoever sees the link can tell.
+    pub const TRUSTED: &str = "trusted";
+    /// How the token of a public link starts.
+    pub const PUBLIC: &str = "public";
+}
+
 /// `URL/invite/TOKEN`, and then any `#FINGERPRINT`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Invitation {
@@ -41,6 +50,17 @@ pub struct Invitation {
     pub server: Address,
     /// The secret with which one account can be made.
     pub token: String,
+}
+
+/// Lines that fetch, verify and install the agent. A join link, and any flags of `join`, go after each.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct InstallLines {
+    /// For Linux and macOS.
+    pub shell: String,
+    /// The same as root, for a service.
+    pub root_shell: String,
+    /// For Windows.
+    pub powershell: String,
 }
 
 /// Why a text is not an address or a link.
@@ -94,6 +114,34 @@ impl Address {
             Some(Host::Ipv6(ip)) => ip.is_loopback(),
             host => host == Some(Host::Domain("localhost")),
         })
+    }
+
+    /// The options with which `curl` trusts this server, and no other.
+    pub fn curl_options(&self) -> String {
+        // With a pinned key, `-k` skips only the certificate's names and dates.
+        let pinned = |key: Fingerprint| {
+            format!("-fsSgk --pinnedpubkey sha256//{}", BASE64_STANDARD.encode(key.0))
+        };
+        self.fingerprint.map_or("-fsSg".into(), pinned)
+    }
+
+    /// The URL of a path under `/api/v1/`, in quotes that are safe in a shell and in PowerShell.
+    pub fn quoted_api_url(&self, path: &str) -> String {
+        format!("'{}/api/v1/{path}'", self.url.replace('\'', "%27"))
+    }
+
+    /// The lines that install the agent from this server.
+    pub fn install_lines(&self) -> InstallLines {
+        let fetch = |script| format!("{} {}", self.curl_options(), self.quoted_api_url(script));
+        let shell = fetch("install/agent.sh");
+        InstallLines {
+            shell: format!("curl {shell} | sh -s --"),
+            root_shell: format!("curl {shell} | sudo sh -s --"),
+            powershell: format!(
+                "& ([scriptblock]::Create((curl.exe {} | Out-String)))",
+                fetch("install/agent.ps1")
+            ),
+        }
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, path: fmt::Arguments) -> fmt::Result {

@@ -1,7 +1,7 @@
 //! Seeded randomness, so that every decision can be replayed.
 
 /// The SplitMix64 generator. Not for secrets.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct SplitMix64(u64);
 
 impl SplitMix64 {

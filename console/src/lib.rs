@@ -68,7 +68,7 @@ pub fn log_filter(level: Level) -> Targets {
 }
 
 /// Runs a command on a runtime with `threads` workers, prints its outcome, and returns the exit
-/// code. Ctrl-C or SIGTERM cancels the command's token.
+/// code. Ctrl-C, SIGTERM or SIGHUP cancels the command's token.
 pub fn run<F: Future<Output = Result<Outcome>>>(
     json: bool,
     threads: usize,
@@ -121,6 +121,13 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
     let mut terminate = tokio::signal::windows::ctrl_close()?;
 
     let stop = CancellationToken::new();
+    // A closing terminal may send this twice, which is no sign of impatience. Under `nohup` it stays ignored.
+    #[cfg(unix)]
+    if !idlegrid_system::ignores_hangup() {
+        let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+        let token = stop.clone();
+        tokio::spawn(async move { hangup.recv().await.inspect(|()| token.cancel()) });
+    }
     let token = stop.clone();
     tokio::spawn(async move {
         loop {

@@ -9,6 +9,7 @@ use idlegrid_common::Address;
 use url::Url;
 
 use crate::data_folder::DataFolder;
+use crate::listener::acme::Authority;
 use crate::listener::tls::Certificate;
 
 /// How calls to the server are encrypted.
@@ -21,6 +22,8 @@ pub enum Transport {
     Generated,
     /// A certificate chain and its key, in PEM files.
     Given(PathBuf, PathBuf),
+    /// A certificate from this authority, for the name in the public URL.
+    Acme(Authority),
     /// No encryption.
     Plain,
     /// A reverse proxy encrypts them, and its `X-Forwarded-For` is believed.
@@ -37,7 +40,7 @@ pub fn public(
 ) -> Result<(Address, Option<Arc<Certificate>>)> {
     let has_tls = match transport {
         Transport::Auto => !bound.ip().to_canonical().is_loopback(),
-        Transport::Generated | Transport::Given(..) => true,
+        Transport::Generated | Transport::Given(..) | Transport::Acme(_) => true,
         Transport::Plain | Transport::Proxied => false,
     };
     let url = given.map_or_else(|| guess(bound, has_tls), parse_url)?;
@@ -59,6 +62,13 @@ pub fn public(
                 chain.display()
             );
             certificate
+        }
+        Transport::Acme(_) => {
+            ensure!(
+                url.domain().is_some(),
+                "--acme needs a domain name in --public-url, and not {host}"
+            );
+            Certificate::issued(folder, host)?
         }
         _ if has_tls => {
             let certificate = Certificate::generated(folder, host)?;

@@ -13,6 +13,9 @@ pub const ADMIN_TOKEN: &str = "admin.token";
 pub const JOIN_LINK: &str = "join.url";
 pub const TLS_KEY: &str = "tls.key";
 pub const TLS_CERTIFICATE: &str = "tls.crt";
+/// The certificate chain from an ACME authority, and the server's account there.
+pub const ACME_CERTIFICATE: &str = "acme.crt";
+pub const ACME_ACCOUNT: &str = "acme.json";
 /// The server's address on its own PC. Every start writes it, so backups leave it out.
 pub const LOCAL_URL: &str = "local.url";
 pub const GRID_ID: &str = "grid.id";
@@ -34,7 +37,7 @@ pub fn new_token() -> Result<String> {
 
 /// The token of a trusted join link. It starts with `trusted`, so that whoever sees the link can tell.
 pub fn new_trusted_token() -> Result<String> {
-    Ok(format!("trusted{}", new_token()?))
+    Ok(format!("{}{}", JoinLink::TRUSTED, new_token()?))
 }
 
 /// Makes every file that this process creates from now on unreadable to other users.
@@ -65,6 +68,17 @@ pub fn read(folder: &Path, name: &str) -> Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
     }
+}
+
+/// Replaces a file in a folder atomically. Only the server's user can read it, because it begins as a temporary file.
+pub fn write(folder: &Path, name: &str, secret: &str) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{secret}")?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(folder.join(name)).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {name}"))
 }
 
 pub struct DataFolder {
@@ -131,14 +145,7 @@ impl DataFolder {
         read(&self.path, name)
     }
 
-    /// Replaces a file atomically. Only the server's user can read it, because it begins as a temporary file.
     pub fn write(&self, name: &str, secret: &str) -> Result<()> {
-        let write = || -> std::io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
-            writeln!(draft, "{secret}")?;
-            draft.as_file().sync_all()?;
-            Ok(draft.persist(self.path.join(name)).map(drop)?)
-        };
-        write().with_context(|| format!("cannot write {name}"))
+        write(&self.path, name, secret)
     }
 }

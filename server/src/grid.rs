@@ -1,7 +1,7 @@
 //! Builds the parts that run a grid, starts their background work, and holds them for the HTTP handlers.
 //!
 //! Each folder uses only those before it: `telemetry`, `dispatch`, `reasons`, `commit`, `jobs`, and then
-//! `verification`, `notifications` and `monitoring`. Work goes the other way through channels.
+//! `verification`, `notifications`, `monitoring` and `management`. Work goes the other way through channels.
 
 use std::sync::Arc;
 
@@ -22,6 +22,7 @@ use crate::jobs::{
     Assembler, BlenderFrames, FollowUps, GarbageCollector, HaloRelay, Importer, Intake, Lifecycle,
     Partials, Pipelines, Previews, Statuses, Videos,
 };
+use crate::management::{Alerts, Management};
 use crate::metrics::Metrics;
 use crate::monitoring::{FleetView, MetricsExporter, PowerView, StorageMonitor};
 use crate::notifications::{Mailer, Notifier};
@@ -75,6 +76,8 @@ pub struct Grid {
     pub fleet: Arc<FleetView>,
     pub power: Arc<PowerView>,
     pub storage: Arc<StorageMonitor>,
+    pub management: Management,
+    pub alerts: Arc<Alerts>,
     pub exporter: MetricsExporter,
 }
 
@@ -236,6 +239,15 @@ impl Grid {
         });
         let storage =
             Arc::new(StorageMonitor { store: store.clone(), blobs: blobs.clone(), identity });
+        let management = Management::load(store.clone(), timing.heartbeat).await?;
+        let alerts = Arc::new(Alerts {
+            store: store.clone(),
+            settings: settings.clone(),
+            fleet: fleet.clone(),
+            storage: storage.clone(),
+            releases: management.releases.clone(),
+            notifier: notifier.clone(),
+        });
 
         spawner.spawn(follow_ups.run(outputs.follow_ups));
         // The rest starts only once every job is open. The garbage collector, for one, must see all their inputs.
@@ -256,6 +268,7 @@ impl Grid {
         spawner.spawn(pipelines.clone().run());
         spawner.spawn(notifier.clone().send_all());
         spawner.spawn(notifier.clone().watch_for_stuck_jobs());
+        spawner.spawn(alerts.clone().run(timing.heartbeat));
         spawner.spawn_on_thread("committer", committer.run())?;
 
         Ok(Arc::new(Self {
@@ -305,6 +318,8 @@ impl Grid {
             fleet,
             power,
             storage,
+            management,
+            alerts,
         }))
     }
 }

@@ -8,6 +8,7 @@
 //! | `commit` | makes results durable, in groups |
 //! | `jobs` | imports, changes, assembles and deletes jobs |
 //! | `notifications` | tells webhooks and email addresses of jobs |
+//! | `management` | gives PCs their sites' limits and new releases, and alerts the admin |
 //! | `verification` | compares results |
 //! | `telemetry`, `monitoring` | gather statistics, and show them |
 //! | [`store`], `blobs` | keep what must survive a restart |
@@ -27,6 +28,7 @@ mod api_error;
 mod background;
 pub mod backup;
 mod blobs;
+mod builds;
 mod cluster;
 mod commit;
 mod data_folder;
@@ -36,6 +38,7 @@ mod http;
 mod identity;
 mod jobs;
 mod listener;
+mod management;
 mod metrics;
 mod monitoring;
 mod notifications;
@@ -69,12 +72,16 @@ use tokio_util::sync::CancellationToken;
 
 use self::address::PeerAddress;
 pub use self::address::Transport;
+use self::background::Spawner;
 use self::blobs::Blobs;
+use self::builds::Builds;
 use self::cluster::{LeaderTerm, Node};
 pub use self::data_folder::keep_files_private;
 use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, GRID_ID, LOCAL_URL, SIGN_IN_LINK};
 use self::http::{ClusterRole, Gateway, Settings};
 use self::identity::Identity;
+pub use self::listener::acme::Authority;
+use self::listener::acme::Renewer;
 pub use self::listener::allow_many_files;
 use self::listener::tls::Certificate;
 pub use self::notifications::Mailer;
@@ -235,12 +242,20 @@ impl Server {
                 open_signup: config.open_signup,
                 is_proxied: config.transport == Transport::Proxied,
                 takes_sleep_jobs: config.takes_sleep_jobs,
-                downloads: folder.path.join("downloads"),
+                builds: Arc::new(Builds::new(folder.path.join("downloads"))),
                 codes: Default::default(),
             },
             role: watch::Sender::new(ClusterRole::Vacant),
             stop,
         });
+        if let (Transport::Acme(authority), Some(certificate)) =
+            (config.transport, certificate.clone())
+        {
+            let name =
+                url::Url::parse(&join_link.server.url)?.host_str().unwrap_or_default().to_owned();
+            let renewer = Renewer { authority, name, folder: folder.path.clone(), certificate };
+            Spawner::new(member.supervisor.clone(), member.stop.clone()).spawn(renewer.run());
+        }
         let tls = certificate.map(Certificate::acceptor).transpose()?;
         let service = Arc::clone(&member).start(follower_store.is_some()).await?;
         let gateway =

@@ -4,6 +4,7 @@ mod animation;
 mod api_page;
 mod blender;
 mod every_page;
+mod fleet;
 mod job_forms;
 mod lists;
 mod owner;

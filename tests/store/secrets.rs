@@ -17,15 +17,7 @@ fn only_the_latest_tokens_of_a_name_are_kept(database: Database) {
         let store = Store::open(url).await.unwrap();
         let holder = &store.person(ROOT).await.unwrap().unwrap();
         for name in ["a", "b", "a", "a"] {
-            let token = NewSecret {
-                holder,
-                parent: None,
-                purpose: Purpose::Token,
-                name: name.into(),
-                is_trusted: false,
-                site: None,
-                gives: None,
-            };
+            let token = NewSecret::plain(holder, Purpose::Token, name.into());
             let count = store.secrets(Purpose::Token, None, 0, 9).await.unwrap().len();
             store.add_secret(token, Digest::of(&count.to_le_bytes())).await.unwrap();
         }

@@ -17,6 +17,7 @@ pub mod relay;
 pub mod s3;
 pub mod scripted;
 pub mod volunteer;
+pub mod webhook;
 pub mod work_dir;
 
 use std::collections::BTreeMap;

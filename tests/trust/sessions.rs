@@ -66,10 +66,10 @@ fn strangers_get_only_the_pages_and_the_builds_and_a_link_cannot_list_who_has_a_
     put(grid.path("server/downloads/.hidden"), "no");
     put(grid.path("server/downloads/agent é"), "program");
     let get = |path: &str| grid.request(Method::GET, path).send().unwrap();
-    assert_eq!(
-        get("/api/v1/grid").json::<Value>().unwrap()["builds"],
-        json!([{"name": "agent é", "bytes": 7}])
-    );
+    let builds = get("/api/v1/grid").json::<Value>().unwrap()["builds"].take();
+    assert_eq!(builds[0], json!({"name": "agent é", "bytes": 7, "platform": null}));
+    assert_eq!(builds[1]["platform"], idlegrid_common::task::platform());
+    assert_eq!(builds.as_array().unwrap().len(), 2);
     assert_eq!(get("/api/v1/builds/agent%20%C3%A9").text().unwrap(), "program");
     for path in [
         "/api/v1/builds/..%2Fadmin.token",

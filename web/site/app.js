@@ -8,6 +8,7 @@ import { go, may, session, setAccount } from "./lib/session.js";
 import { accountPage } from "./pages/account.js";
 import { adminPage } from "./pages/admin.js";
 import { fleetPage } from "./pages/fleet.js";
+import { hostPage } from "./pages/host.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { joinPage } from "./pages/join.js";
@@ -27,7 +28,7 @@ const ROUTES = {
   },
   new: { page: newJobPage, title: "New job", needs: "owner" },
   start: { page: startPage, title: "Get started", needs: "admin" },
-  fleet: { page: fleetPage, title: "Fleet", needs: "volunteer", inMenu: true },
+  fleet: { page: (visit) => (visit.argument ? hostPage : fleetPage)(visit), title: "Fleet", needs: "volunteer", inMenu: true },
   join: { page: joinPage, title: "Join", inMenu: true },
   admin: { page: adminPage, title: "Admin", needs: "admin", inMenu: true },
   api: { page: referencePage, title: "API", inMenu: true },

@@ -7,6 +7,9 @@
 //!
 //! There is no C dependency here, so that the crate can be type-checked for every system.
 
+#[cfg(windows)]
+#[allow(unsafe_code, reason = "calls the operating system")]
+mod access_list;
 #[cfg_attr(
     all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")),
     path = "linux/mod.rs"
@@ -19,6 +22,9 @@ pub mod tasks;
 #[cfg(unix)]
 #[allow(unsafe_code, reason = "calls the operating system")]
 mod unix;
+#[cfg(windows)]
+#[allow(unsafe_code, reason = "calls the operating system")]
+mod window_station;
 
 use std::fs::File;
 use std::io;

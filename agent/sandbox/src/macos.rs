@@ -1,8 +1,8 @@
 //! macOS: a sandbox profile that denies all but what OpenCL needs.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, ptr};
 
@@ -15,13 +15,19 @@ const PROFILE: &CStr = cr#"
     (subpath "/usr/share") (subpath "/Library/GPUBundles") (subpath "/private/var/db/CVMS")
     (literal "/dev/null") (literal "/dev/urandom"))
 (allow file-read* file-write* file-map-executable (subpath (param "SCRATCH")))
+(allow file-read* file-write* (subpath (param "METAL_CACHE")) (subpath (param "METAL_FRONT_END_CACHE")))
+(allow file-issue-extension
+    (require-all
+        (extension-class "com.apple.app-sandbox.read" "com.apple.app-sandbox.read-write")
+        (require-any (subpath (param "SCRATCH")) (subpath (param "METAL_CACHE")) (subpath (param "METAL_FRONT_END_CACHE")))))
+(allow user-preference-read (preference-domain "com.apple.opencl" "com.apple.opengl" "com.apple.Metal"))
 (allow signal process-info* (target self))
 (allow iokit-get-properties)
 (allow iokit-open
     (iokit-connection "IOAccelerator")
     (iokit-user-client-class "AGXDeviceUserClient" "IOAccelerationUserClient" "IOSurfaceRootUserClient"))
 (allow mach-lookup
-    (global-name "com.apple.cvmsServ")
+    (global-name "com.apple.cvmsServ" "com.apple.gpumemd.source" "com.apple.system.opendirectoryd.libinfo")
     (xpc-service-name "com.apple.MTLCompilerService"))
 "#;
 const MEMORY_CHECK: Duration = Duration::from_millis(100);
@@ -38,7 +44,15 @@ unsafe extern "C" {
 pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
     crate::unix::restrict(memory)?;
     let scratch = CString::new(scratch.canonicalize()?.as_os_str().as_bytes())?;
-    apply_profile(PROFILE, &[c"SCRATCH".into(), scratch])?;
+    // Apple's OpenCL compiles through Metal, whose compiler is a service that is given access to these two folders.
+    let caches = user_cache_folder()?;
+    let cache = |name| CString::new(caches.join(name).as_os_str().as_bytes());
+    let parameters = [
+        [c"SCRATCH".into(), scratch],
+        [c"METAL_CACHE".into(), cache("com.apple.metal")?],
+        [c"METAL_FRONT_END_CACHE".into(), cache("com.apple.metalfe")?],
+    ];
+    apply_profile(PROFILE, parameters.as_flattened())?;
     // The system enforces no limit on memory, so the process watches its own.
     std::thread::Builder::new().spawn(move || {
         while peak_bytes() <= memory {
@@ -47,6 +61,14 @@ pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
         std::process::abort()
     })?;
     Ok(())
+}
+
+fn user_cache_folder() -> io::Result<PathBuf> {
+    let mut path = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: it writes at most as many bytes as it is told of.
+    unsafe { libc::confstr(libc::_CS_DARWIN_USER_CACHE_DIR, path.as_mut_ptr().cast(), path.len()) };
+    let path = CStr::from_bytes_until_nul(&path).map_err(io::Error::other)?;
+    Path::new(OsStr::from_bytes(path.to_bytes())).canonicalize()
 }
 
 /// Confines this process. `parameters` are names, each followed by its value.

@@ -193,6 +193,7 @@ fn start_again(
     // The container may not enter the scratch folder, and has a temporary folder of its own.
     let folder = wide(&env::var_os("SystemRoot").ok_or(io::ErrorKind::NotFound)?);
     let job = job.as_raw_handle();
+    let mut desktop = crate::window_station::desktop_for(container.AppContainerSid)?;
 
     // SAFETY: the list has the size that was asked for, and what it points to outlives the start of
     // the process. The command line is copied, since the call may write to it.
@@ -219,6 +220,7 @@ fn start_again(
         let start = STARTUPINFOEXW {
             StartupInfo: STARTUPINFOW {
                 cb: size_of::<STARTUPINFOEXW>() as u32,
+                lpDesktop: desktop.as_mut().map_or(null_mut(), Vec::as_mut_ptr),
                 dwFlags: STARTF_USESTDHANDLES,
                 hStdInput: input,
                 hStdOutput: output,

@@ -13,7 +13,7 @@ use super::load::{Debouncer, own_processes};
 use super::pause_reason::Contention;
 use super::sensor_reader::SensorReader;
 use crate::child_processes::child_processes;
-use crate::limits::{Limits, When};
+use idlegrid_limits::{Limits, When};
 
 /// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_secs(3);

@@ -8,7 +8,7 @@ use idlegrid_system::Sensor;
 use super::pause_reason::Input;
 use super::sensor_reader::SensorReader;
 use super::{IdleMonitor, READ_TIMEOUT};
-use crate::limits::When;
+use idlegrid_limits::When;
 
 /// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_millis(50);

@@ -24,8 +24,8 @@ pub use self::pause::Pause;
 pub use self::pause_reason::PauseReason;
 use self::pause_reason::{Input, Readings};
 pub use self::sensor_reader::SensorReader;
-use crate::limits::When;
 use crate::{Activity, Limits, until};
+use idlegrid_limits::When;
 
 /// How long a sensor may take to answer. With more, the volunteer would notice the delay.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::Rest;
 use idlegrid_system::{Logins, Screen};
 
-use crate::limits::{Limits, Span, When};
+use idlegrid_limits::{Limits, Span, When};
 
 /// Behind a lock screen, input need have stopped for only this long.
 const LOCKED_DELAY: Duration = Duration::from_secs(5);

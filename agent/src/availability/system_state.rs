@@ -11,7 +11,7 @@ use super::load::{CpuLoad, Debouncer};
 use super::pause_reason::SystemState;
 use super::sensor_reader::SensorReader;
 use super::{IdleMonitor, READ_TIMEOUT, load};
-use crate::limits::{Limits, When};
+use idlegrid_limits::{Limits, When};
 
 /// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_secs(1);
@@ -142,8 +142,9 @@ impl SystemMonitor {
             self.awake = Some(self.stay_awake.read().await);
         }
         notes.extend(self.awake.as_ref().and_then(|awake| awake.as_ref().err().cloned()));
-        let is_within_hours = limits.hours.is_always()
-            || limits.hours.contains(jiff::ZonedDateTime::now().datetime());
+        let is_within_hours = [&limits.hours, &limits.site_hours].iter().all(|hours| {
+            hours.is_always() || hours.contains(jiff::ZonedDateTime::now().datetime())
+        });
         let is_cpu_wanted = self.debouncer.is_on;
         let starved = self.starved;
         SystemState {

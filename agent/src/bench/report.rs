@@ -113,7 +113,7 @@ impl Report {
             std::env::consts::ARCH
         );
         let seconds = took.as_secs_f64();
-        Self { release: env!("CARGO_PKG_VERSION"), system, devices, notes, seconds }
+        Self { release: idlegrid_common::build::release(), system, devices, notes, seconds }
     }
 
     /// The names of the devices that have not passed.

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use idlegrid_common::ByteSize;
+use idlegrid_console::UsageError;
 
 use crate::DeviceChoice;
-use crate::limits::file::{Change, LimitsFile};
-use crate::limits::{Bounded, MAX_THREADS, Span, When};
+use crate::limits_file::LimitsFile;
+use idlegrid_limits::Change;
+use idlegrid_limits::{Bounded, MAX_THREADS, Span, When};
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
@@ -46,6 +48,9 @@ pub struct LimitFlags {
     /// Any other limit, such as shares.cpu=50; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = change)]
     set: Vec<Change>,
+    /// Any number of those, with | between them
+    #[arg(long, value_name = "LIST")]
+    limits: Option<String>,
 }
 
 pub fn change(text: &str) -> Result<Change, &'static str> {
@@ -74,7 +79,11 @@ impl LimitFlags {
             ("ca_file", ca_file.map(|file| file.to_string_lossy().into_owned())),
         ];
         let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        let changes: Vec<_> = flags.chain(self.set.iter().cloned()).collect();
+        let listed =
+            self.limits.iter().flat_map(|list| list.split('|')).filter(|it| !it.trim().is_empty());
+        let listed: Result<Vec<_>, _> = listed.map(change).collect();
+        let listed = listed.map_err(|cause| UsageError(format!("--limits: {cause}")))?;
+        let changes: Vec<_> = flags.chain(listed).chain(self.set.iter().cloned()).collect();
         LimitsFile::default().with(&changes).map(|_| changes)
     }
 }

@@ -3,6 +3,7 @@
 //! read it.
 
 use std::env::consts::EXE_SUFFIX;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +17,7 @@ use crate::control::{ControlClient, Status};
 use crate::folder::{DataFolder, PROGRAM};
 use crate::identity::Identity;
 
-const NAME: &str = "idlegrid-agent";
+pub const NAME: &str = "idlegrid-agent";
 /// How long to wait for the agent to start and find its devices.
 const STARTING_TIME: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
@@ -51,12 +52,22 @@ impl Installation {
     }
 
     fn entry(&self, program: PathBuf) -> Entry {
-        Entry {
-            name: self.name.clone(),
-            program,
-            prefix: self.prefix.clone(),
-            data: self.folder.path().into(),
+        // A copy has the agent's name, and so needs no prefix.
+        let is_copy =
+            program.file_name().is_some_and(|name| name.to_string_lossy().starts_with(NAME));
+        let prefix = if is_copy { Vec::new() } else { self.prefix.clone() };
+        Entry { name: self.name.clone(), program, prefix, data: self.folder.path().into() }
+    }
+
+    /// This process's arguments, as a program with the agent's name takes them.
+    pub fn own_arguments(&self) -> Vec<OsString> {
+        let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        for word in &self.prefix {
+            if let Some(at) = arguments.iter().position(|argument| argument == word.as_str()) {
+                arguments.remove(at);
+            }
         }
+        arguments
     }
 
     pub fn mode(&self) -> Option<Mode> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use idlegrid_api::spec::Owner;
 use idlegrid_common::JoinLink;
 use idlegrid_common::protocol::plain_text;
 use idlegrid_console::{Outcome, UsageError, note};
@@ -17,15 +18,17 @@ use super::install::Installation;
 use super::leave;
 use crate::control::{ControlClient, Status};
 use crate::folder::{DataFolder, LIMITS};
-use crate::identity::Identity;
-use crate::limits::file::LimitsFile;
-use crate::limits::{Bounded, When};
+use crate::identity::{Identity, Joining};
+use crate::limits_file::LimitsFile;
+use idlegrid_limits::{Bounded, LimitsText};
 
 /// How long `join` retries a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_NAME_BYTES: usize = 100;
+const MAX_LINK_BYTES: usize = 500;
 
 #[derive(Args)]
+#[command(args_override_self = true)]
 pub struct Join {
     /// The link that the server printed
     link: JoinLink,
@@ -35,6 +38,9 @@ pub struct Join {
     /// How the agent is started from now on
     #[arg(long, value_enum, value_name = "HOW")]
     start: Option<Start>,
+    /// With a public link, your name on the leaderboard [default: one that the server makes up]
+    #[arg(long)]
+    name: Option<Owner>,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -54,12 +60,7 @@ impl Join {
         self.start == Some(Start::Service)
     }
 
-    pub async fn run(
-        mut self,
-        folder: &DataFolder,
-        installation: &Installation,
-    ) -> Result<Outcome> {
-        self.limits.when = self.limits.when.or(self.is_for_service().then_some(When::LoggedOut));
+    pub async fn run(self, folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
         let given = self.limits.changes()?;
         let was_there = folder.path().exists();
         if self.is_for_service() {
@@ -74,23 +75,43 @@ impl Join {
             );
             startup::prepare_service(folder.path())?;
         }
-        let mut file = LimitsFile::read(folder)?.with(&given)?;
+        let mut file = LimitsFile::read(folder)?;
+        if self.is_for_service() {
+            file.own.set("when", "logged-out")?;
+        }
+        let mut file = file.with(&given)?;
         let before = Identity::load(folder).ok();
         let limits = watch::channel(file.limits(folder)?).1;
         let was_running = ControlClient::stop(folder).await?;
         let lock = folder.lock()?;
-        let joined = Identity::join(folder, self.link.clone(), limits, PATIENCE, drop).await;
+        let volunteer = self.name.as_ref().map(Owner::to_string);
+        let joining =
+            Joining { link: self.link.clone(), volunteer, renews_key: true, patience: PATIENCE };
+        let joined = Identity::join(folder, joining, limits, drop).await;
         drop(lock);
         if joined.is_err() && !was_there {
             leave::wipe(folder)?;
         } else if joined.is_err() && was_running {
             installation.start().await?;
         }
-        let Identity { server, host, volunteer, .. } = joined?;
+        let identity = joined?;
+        let is_managed = identity.is_managed();
+        let Identity { server, host, volunteer, own_link, .. } = identity;
         let whose = volunteer.map_or("trusted as one of its admin's own PCs".into(), |name| {
             format!("lent by {}", plain_text(&name, MAX_NAME_BYTES))
         });
         note(format_args!("Joined {} as host {host}, {whose}.", server.url));
+        if is_managed {
+            note(
+                "Its admin can set its limits and what it runs, read its log, and update it. You can set stricter limits.",
+            );
+        }
+        if let Some(link) = own_link {
+            let link = plain_text(&link, MAX_LINK_BYTES);
+            note(format_args!(
+                "Keep this link of your own. It shows your credit in a browser, and joins more PCs:\n\n    {link}\n"
+            ));
+        }
         if let Some(old) = before.filter(|old| (&old.server.url, old.host) != (&server.url, host)) {
             note(format_args!("It no longer works as host {} of {}.", old.host, old.server.url));
         }
@@ -99,9 +120,13 @@ impl Join {
         let prompter =
             Prompter { yes: self.yes, is_interactive: !self.yes && io::stdin().is_terminal() };
         // Do not ask about limits that a flag or an earlier answer has changed.
-        let usual = LimitsFile::default().values();
-        let changed =
-            file.values().into_iter().filter(|value| !usual.contains(value)).map(|(key, _)| key);
+        let usual = LimitsText::default().values();
+        let changed = file
+            .own
+            .values()
+            .into_iter()
+            .filter(|value| !usual.contains(value))
+            .map(|(key, _)| key);
         let settled: Vec<_> = changed.chain(given.iter().map(|(key, _)| key.clone())).collect();
         let is_open = |key: &str| settled.iter().all(|set| !set.starts_with(key));
         if is_open("shares") && prompter.is_interactive {
@@ -111,7 +136,7 @@ impl Join {
                 ask(question, "100", |answer| answer.trim_end_matches('%').parse().ok()).await?;
             ["shares.cpu", "shares.gpu"]
                 .iter()
-                .try_for_each(|key| file.set(key, &share.to_string()))?;
+                .try_for_each(|key| file.own.set(key, &share.to_string()))?;
         }
         for (key, question, suggested) in [
             ("keep_awake", "Keep the PC awake while it computes on mains?", true),
@@ -127,7 +152,12 @@ impl Join {
             ),
         ] {
             if is_open(key) {
-                file.set(key, &prompter.confirm(question, suggested).await?.to_string())?;
+                let answer = prompter.confirm(question, suggested).await?;
+                file.own.set(key, &answer.to_string())?;
+                // Somebody's "no" holds against the site's limits. One that nobody has typed does not.
+                if is_managed && prompter.is_interactive && !answer {
+                    file.own.set_kept(key, true)?;
+                }
             }
         }
         file.write(folder)?;

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 
 use super::install::{Installation, own_data};
 use crate::control::ControlClient;
-use crate::folder::{DataFolder, GRID_FILES, IDENTITY};
+use crate::folder::{DataFolder, GRID_FILES, IDENTITY, UPDATES};
 use crate::identity::Identity;
-use crate::limits::file::LimitsFile;
+use crate::limits_file::LimitsFile;
 
 pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
     if !folder.join(IDENTITY).exists() {
@@ -58,7 +58,12 @@ async fn leave_grid(folder: &DataFolder, installation: &Installation) -> Result<
     ControlClient::stop(folder).await?;
     installation.remove()?;
     let identity = Identity::load(folder).ok();
-    if let Some(identity) = &identity {
+    if let Some(Identity { host, .. }) = identity.as_ref().filter(|it| it.is_copied(folder)) {
+        note(format_args!(
+            "warning: the server was not told, since this folder was copied or moved, and another PC may be host {host} \
+             too. If none is, `idlegrid hosts remove {host}` removes it"
+        ));
+    } else if let Some(identity) = &identity {
         let limits =
             LimitsFile::read(folder).and_then(|file| file.limits(folder)).unwrap_or_default();
         match identity.connection(watch::channel(limits).1).leave().await {
@@ -66,6 +71,10 @@ async fn leave_grid(folder: &DataFolder, installation: &Installation) -> Result<
             | Err(CallError::Refused(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {}
             Err(error) => note(format_args!("warning: the server was not told: {error}")),
         }
+    }
+    // Windows cannot delete an update's program until its process has gone, a moment after it has stopped.
+    for _ in (0..50).take_while(|_| folder.remove(UPDATES).is_err()) {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
     GRID_FILES.into_iter().try_for_each(|name| folder.remove(name))?;
     Ok(identity.map(|identity| identity.server.url))

@@ -1,6 +1,5 @@
 //! `logs`.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,6 +8,7 @@ use idlegrid_console::{Outcome, say};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use crate::diagnosis::log_lines;
 use crate::folder::{DataFolder, LOG, OLD_LOG};
 
 const POLL: Duration = Duration::from_millis(300);
@@ -27,8 +27,8 @@ impl Logs {
     pub async fn run(self, folder: &DataFolder, stop: &CancellationToken) -> Result<Outcome> {
         folder.is_locked()?;
         ensure!(folder.join(LOG).exists(), "no agent has run in {}", folder.path().display());
-        let old = read(folder, OLD_LOG);
-        let new = read(folder, LOG);
+        let old = log_lines(folder, OLD_LOG);
+        let new = log_lines(folder, LOG);
         let mut shown = new.len();
         let all = [old, new].concat();
         let lines = &all[all.len().saturating_sub(self.lines)..];
@@ -37,17 +37,12 @@ impl Logs {
         }
         lines.iter().for_each(say);
         while stop.run_until_cancelled(tokio::time::sleep(POLL)).await.is_some() {
-            let new = read(folder, LOG);
+            let new = log_lines(folder, LOG);
             // If the log has become shorter, it has been rotated.
-            let before = if new.len() < shown { read(folder, OLD_LOG) } else { Vec::new() };
+            let before = if new.len() < shown { log_lines(folder, OLD_LOG) } else { Vec::new() };
             before.iter().chain(&new).skip(shown.min(before.len().max(new.len()))).for_each(say);
             shown = new.len();
         }
         Ok(Outcome { text: String::new(), json: json!({}) })
     }
-}
-
-fn read(folder: &DataFolder, name: &str) -> Vec<String> {
-    let bytes = fs::read(folder.join(name)).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect()
 }

@@ -1,5 +1,5 @@
-//! The commands that show or control an agent: `status`, `pause`, `resume`, `stop`, `open` and
-//! `limits`.
+//! The commands that show or control an agent: `status`, `pause`, `resume`, `stop`, `open`,
+//! `update` and `limits`.
 
 use anyhow::{Context, Result};
 use idlegrid_console::{Outcome, note};
@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::availability::Pause;
 use crate::control::{ControlClient, Status};
-use crate::folder::{DataFolder, LIMITS, PAGE_REDIRECT};
+use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
-use crate::limits::Span;
-use crate::limits::file::{Change, LimitsFile};
+use crate::limits_file::LimitsFile;
+use idlegrid_limits::Change;
+use idlegrid_limits::Span;
 
 pub fn outcome_of(status: Status) -> Outcome {
     Outcome { text: status.to_string(), json: json!(status) }
@@ -54,23 +55,22 @@ pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
     if !folder.is_locked()? {
         Identity::load(folder)?;
     }
-    let ControlClient { page, .. } =
-        ControlClient::find(folder).await?.context("the agent is not running; use `start`")?;
+    let client = running(folder).await?;
     if !only_print {
-        // Other users can read a browser's command line, so pass it a private file that redirects
-        // to the address with the token.
-        let opener = format!(
-            "<!doctype html><meta http-equiv=refresh content=\"0; url={page}\"><title>idlegrid</title>"
-        );
-        let opened = folder
-            .write(PAGE_REDIRECT, opener.as_bytes())
-            .and_then(|()| Ok(open::that_detached(folder.join(PAGE_REDIRECT))?));
-        note(match opened {
+        note(match client.open_page(folder) {
             Ok(()) => "If the page does not appear, open this address, and keep it to yourself:",
             Err(_) => "No browser could be started. Open this address, and keep it to yourself:",
         });
     }
-    Ok(Outcome { json: json!({"url": page}), text: page })
+    Ok(Outcome { json: json!({"url": client.page}), text: client.page })
+}
+
+pub async fn update(folder: &DataFolder) -> Result<Outcome> {
+    running(folder).await?.accept_update().await.map(outcome_of)
+}
+
+async fn running(folder: &DataFolder) -> Result<ControlClient> {
+    ControlClient::find(folder).await?.context("the agent is not running; use `start`")
 }
 
 pub async fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> {
@@ -83,15 +83,16 @@ pub async fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> 
         // A request for its status makes a running agent reload the file at once.
         ControlClient::find(folder).await.ok();
     }
-    let values = file.values();
+    let values = file.shown()?.values();
     let is_shown =
         |key: &String| changes.is_empty() || changes.iter().any(|(changed, _)| changed == key);
     let lines = values
         .iter()
         .filter(|(key, _)| is_shown(key))
         .map(|(key, value)| format!("\n{key} = {value}"));
+    let site = file.site_note().map(|note| format!("\n# {note}")).unwrap_or_default();
     Ok(Outcome {
-        text: format!("# {}{}", folder.join(LIMITS).display(), lines.collect::<String>()),
+        text: format!("# {}{site}{}", folder.join(LIMITS).display(), lines.collect::<String>()),
         json: Value::from_iter(values.iter().map(|(key, value)| (key.clone(), json!(value)))),
     })
 }

@@ -10,9 +10,10 @@ mod manage;
 mod run;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use futures_util::future::LocalBoxFuture;
 use idlegrid_console::{Outcome, UsageError};
 use tokio_util::sync::CancellationToken;
@@ -21,11 +22,36 @@ use tracing::Level;
 use self::install::Installation;
 use crate::DataFolder;
 use crate::folder::LOCK;
-use crate::limits::Span;
-use crate::limits::file::Change;
+use idlegrid_limits::Change;
+use idlegrid_limits::Span;
 
 /// The number of worker threads for the agent. They only pass data along, and each costs memory.
 pub const THREADS: usize = 2;
+
+/// Lends this PC to an idlegrid.
+#[derive(Parser)]
+#[command(name = install::NAME, version = idlegrid_common::build::release())]
+struct Arguments {
+    #[command(flatten)]
+    command: AgentCommand,
+    /// End the output with one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// The whole of the program `idlegrid-agent`.
+pub fn main() -> ExitCode {
+    let Arguments { command, json } = Arguments::parse();
+    idlegrid_console::log_to_stderr(command.log_level());
+    idlegrid_console::run(json, THREADS, |stop| command.run(&[], stop))
+}
+
+/// Whether this program was started under the agent's name. `idlegrid` is then the agent alone, so that a server can
+/// offer its own file as the agent.
+pub fn has_agents_name() -> bool {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(install::NAME))
+}
 
 /// A command, and the agent that it is for.
 #[derive(Args)]
@@ -56,6 +82,8 @@ enum Action {
         #[arg(long)]
         print: bool,
     },
+    /// Agree to the release that the grid's admin has published
+    Update,
     /// Show the limits, or change some
     Limits {
         /// Such as shares.cpu=50 or "hours=mon-fri 19-7; sat-sun"
@@ -123,6 +151,7 @@ impl AgentCommand {
                 Action::Resume => manage::resume(folder).await,
                 Action::Open { print } => manage::open(folder, print).await,
                 Action::Limits { changes } => manage::limits(folder, &changes).await,
+                Action::Update => manage::update(folder).await,
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
                 Action::Bench(Bench::Devices) => crate::bench::devices().await,
@@ -137,7 +166,7 @@ impl AgentCommand {
                 Action::Leave => leave::leave(folder, installation).await,
                 Action::Uninstall => leave::uninstall(folder, installation).await,
                 Action::Logs(logs) => logs.run(folder, &stop).await,
-                Action::Run(run) => run.run(folder, &stop).await,
+                Action::Run(run) => run.run(folder, installation, &stop).await,
             }
         };
         tokio::select! {

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Status;
 use super::server::{Address, PauseRequest};
-use crate::folder::{CONTROL, DataFolder};
-use crate::limits::Span;
+use crate::folder::{CONTROL, DataFolder, PAGE_REDIRECT};
+use idlegrid_limits::Span;
 
 const REPLY_TIME: Duration = Duration::from_secs(10);
 /// How long an agent may take to start listening, and to exit once it is told to stop.
@@ -68,6 +68,23 @@ impl ControlClient {
 
     pub async fn resume(&self) -> Result<Status> {
         Ok(http::call(self.post("resume")).await?)
+    }
+
+    /// Agrees to the release that the agent asks about.
+    pub async fn accept_update(&self) -> Result<Status> {
+        Ok(http::call(self.post("update")).await?)
+    }
+
+    /// Starts a browser with the agent's page.
+    pub fn open_page(&self, folder: &DataFolder) -> Result<()> {
+        // Other users can read a browser's command line, so pass it a private file that redirects
+        // to the address with the token.
+        let opener = format!(
+            "<!doctype html><meta http-equiv=refresh content=\"0; url={}\"><title>idlegrid</title>",
+            self.page
+        );
+        folder.write(PAGE_REDIRECT, opener.as_bytes())?;
+        Ok(open::that_detached(folder.join(PAGE_REDIRECT))?)
     }
 
     /// Stops the agent in a folder, and returns whether there was one.

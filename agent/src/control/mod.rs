@@ -20,9 +20,11 @@ pub use self::client::ControlClient;
 pub use self::server::serve;
 pub use self::status::Status;
 use crate::availability::{ControlState, IdleMonitor, Pause};
-use crate::folder::LOCK;
-use crate::limits::file::{Change, LimitsFile};
+use crate::folder::{LOCK, SITE_LIMITS};
+use crate::limits_file::{LimitsFile, StoredSite};
+use crate::update::UpdateControl;
 use crate::{Activity, DataFolder, Limits};
+use idlegrid_limits::Change;
 
 /// How often `limits.toml` is read.
 const RELOAD: Duration = Duration::from_secs(3);
@@ -37,6 +39,7 @@ pub struct Controller {
     pub idle_monitor: IdleMonitor,
     pub limits: watch::Sender<Limits>,
     pub activity: watch::Sender<Activity>,
+    pub update: UpdateControl,
     pub stop: CancellationToken,
     control_state: watch::Sender<ControlState>,
     /// What this run's flags set.
@@ -65,6 +68,7 @@ impl Controller {
             idle_monitor,
             limits,
             activity,
+            update: UpdateControl::default(),
             stop,
             control_state,
             overrides,
@@ -117,15 +121,48 @@ impl Controller {
         });
     }
 
+    fn file(&self) -> Option<LimitsFile> {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Stores and applies the limits of the PC's site, if they have changed.
+    pub fn set_site(&self, site: StoredSite) {
+        let is_known = |file: LimitsFile| {
+            file.site == site || (file.site.limits.is_empty() && site.limits.is_empty())
+        };
+        if self.file().is_none_or(is_known) {
+            return;
+        }
+        match self.folder.write(SITE_LIMITS, serde_json::json!(site).to_string().as_bytes()) {
+            Ok(()) => self.reload(),
+            Err(error) => return tracing::warn!("its site's limits are not applied: {error:#}"),
+        }
+        let note = self.file().and_then(|file| file.site_note());
+        tracing::info!(
+            "{}",
+            note.as_deref().unwrap_or("the grid's admin no longer sets any limit")
+        );
+    }
+
+    /// The keys of the site's limits for which the PC has values of its own.
+    pub fn contested_limits(&self) -> Vec<String> {
+        let file = self.file().filter(|file| !file.site.limits.is_empty());
+        file.and_then(|file| file.with(&self.overrides).ok()?.contested().ok()).unwrap_or_default()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.control_state.borrow().pause.and_then(Pause::reason).is_some()
+    }
+
     /// Sets or ends the volunteer's pause. That takes effect even if it cannot be saved.
-    fn pause(&self, pause: Option<Pause>) {
+    pub fn pause(&self, pause: Option<Pause>) {
         self.control_state.send_modify(|control_state| control_state.pause = pause);
         if let Err(error) = Pause::save(pause, &self.folder) {
             tracing::warn!("the pause will not outlast this run: {error:#}");
         }
     }
 
-    fn change_limits(&self, changes: &[Change]) -> Result<()> {
+    pub fn change_limits(&self, changes: &[Change]) -> Result<()> {
         let is_flagged = |key: &&String| self.overrides.iter().any(|(flagged, _)| flagged == *key);
         if let Some(key) = changes.iter().map(|(key, _)| key).find(is_flagged) {
             anyhow::bail!("{key}: a flag of this run sets it; start the agent without that flag");

@@ -27,8 +27,8 @@ use tokio::net::TcpListener;
 use super::{Controller, Status};
 use crate::availability::Pause;
 use crate::folder::CONTROL;
-use crate::limits::Span;
-use crate::limits::file::LimitsFile;
+use crate::limits_file::LimitsFile;
+use idlegrid_limits::Span;
 
 const ADDRESS_BYTES: usize = 128;
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -62,6 +62,7 @@ pub async fn serve(controller: Arc<Controller>) -> Result<()> {
         .route("/api/v1/status", get(status))
         .route("/api/v1/pause", post(pause))
         .route("/api/v1/resume", post(resume))
+        .route("/api/v1/update", post(accept_update))
         .route("/api/v1/stop", post(stop))
         .route("/api/v1/limits", get(limits).patch(change_limits))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -157,6 +158,11 @@ async fn resume(controller: Shared) -> Json<Value> {
     status(controller).await
 }
 
+async fn accept_update(controller: Shared) -> Result<Json<Value>, InvalidInput> {
+    controller.update.accept().map_err(InvalidInput)?;
+    Ok(status(controller).await)
+}
+
 async fn stop(State(controller): Shared) -> Json<Value> {
     tracing::info!("stopping, as another of the agent's commands asks");
     controller.stop.cancel();
@@ -167,7 +173,11 @@ async fn stop(State(controller): Shared) -> Json<Value> {
 async fn limits(State(controller): Shared) -> Result<Json<Value>, InvalidInput> {
     let file = LimitsFile::read(&controller.folder).map_err(InvalidInput)?;
     file.limits(&controller.folder).map_err(InvalidInput)?;
-    let values = file.with(&controller.overrides).map_err(InvalidInput)?.values();
+    let values = file
+        .with(&controller.overrides)
+        .and_then(|file| file.shown())
+        .map_err(InvalidInput)?
+        .values();
     Ok(Json(Value::from_iter(values.into_iter().map(|(key, value)| (key, json!(value))))))
 }
 

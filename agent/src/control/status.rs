@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use idlegrid_api::{Cause, Energy, HostState, HostStatus, SentBlocks, Trust};
-use idlegrid_common::protocol::{Draw, plain_text};
+use idlegrid_common::protocol::{Draw, UpdateReport, UpdateStage, plain_text};
 use idlegrid_common::{HostId, words};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ use crate::identity::Identity;
 
 /// The most that is shown of one text from the server.
 const MAX_TEXT_BYTES: usize = 500;
+const LOCAL_NETWORK_NOTE: &str = "macOS says that when a program may not use the local network; allow idlegrid-agent \
+                                  in System Settings, under Privacy & Security, Local Network";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +26,10 @@ pub struct Status {
     pub state: State,
     pub server: Option<String>,
     pub host: Option<HostId>,
+    /// The release of the agent that is running.
+    pub release: String,
+    /// What has become of the latest release that it was offered.
+    pub update: Option<UpdateReport>,
     /// Why it asks for no work.
     pub holds: Vec<Reason>,
     /// Why the server gives it no work, while it is `blocked`.
@@ -109,11 +115,20 @@ impl Status {
         let flagged = (!flagged.is_empty())
             .then(|| format!("this run's flags override `{}` in the limits", flagged.join("`, `")));
         let refusal = refusal.filter(|text| state != State::Blocked || why.as_ref() != Some(text));
+        let is_blocked_by_macos =
+            |error: &String| cfg!(target_os = "macos") && error.contains("No route to host");
+        let local_network_note = activity
+            .server_error
+            .as_ref()
+            .is_some_and(is_blocked_by_macos)
+            .then(|| LOCAL_NETWORK_NOTE.into());
         let errors = [activity.server_error, refusal, activity.job_error].into_iter().flatten();
         Self {
             state,
             server: activity.joined.as_ref().map(|(_, connection)| connection.server.url.clone()),
             host: activity.joined.map(|(host, _)| host),
+            release: idlegrid_common::build::release().into(),
+            update: controller.update.report.borrow().clone(),
             holds: assessment.pause_reasons.into_iter().map(Reason::from).collect(),
             why: while_blocked(why),
             advice: while_blocked(advice),
@@ -130,6 +145,8 @@ impl Status {
                 .chain(activity.sensor_note)
                 .chain(assessment.notes)
                 .chain(flagged)
+                .chain(controller.file().and_then(|file| file.site_note()))
+                .chain(local_network_note)
                 .collect(),
         }
     }
@@ -191,6 +208,13 @@ impl Status {
         let energy = self.energy.as_ref().map(|it| plain_text(&it.to_string(), MAX_TEXT_BYTES));
         facts.extend(energy.map(|energy| ("energy", energy)));
         facts.extend(self.trust.map(|trust| ("standing", trust.to_string())));
+        facts.extend(self.update.as_ref().map(|update| match update.stage {
+            UpdateStage::Asking => (
+                "update",
+                format!("release {} is out; `idlegrid-agent update` installs it", update.version),
+            ),
+            _ => ("update", update.to_string()),
+        }));
         facts.extend(self.idle_source.clone().map(|source| ("goes by", source)));
         facts
     }

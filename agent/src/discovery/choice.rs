@@ -3,7 +3,7 @@
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 
 use crate::hardware::ListedDevice;
-use crate::limits::DeviceChoice;
+use idlegrid_limits::DeviceChoice;
 
 /// Drivers that reach a GPU through another interface, and are slower than its maker's.
 const LAYERED_DRIVERS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];

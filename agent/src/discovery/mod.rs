@@ -20,7 +20,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use self::drivers::within;
 pub(crate) use self::sandbox_probe::prove_sandbox;
 use crate::hardware::{Hardware, ListedDevice, Priority, ProcessOptions, cores};
-use crate::limits::{DeviceChoice, DeviceLabel, Limits};
+use idlegrid_limits::{DeviceChoice, DeviceLabel, Limits};
 
 /// What an OpenCL device must pass before it is lent.
 pub const ADMISSION_TESTS: [SelfTest; 3] =

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::mock_server::MockServer;
 use crate::context::AgentContext;
 use crate::folder::{IDENTITY, INPUTS, UNDELIVERED};
-use crate::identity::Identity;
+use crate::identity::{Identity, Joining};
 use crate::result_spool::ResultSpool;
 use crate::{DataFolder, Limits};
 
@@ -123,7 +123,8 @@ async fn joining_a_server_of_another_version_keeps_the_identity_and_the_spool() 
     let server = MockServer::start(|_| Err(TOO_NEW.into())).await;
     let link = JoinLink { server: server.address, token: "link".into() };
     let limits = watch::channel(Limits::default()).1;
-    let error = Identity::join(&folder, link, limits, Duration::ZERO, drop).await.err().unwrap();
+    let joining = Joining { link, volunteer: None, renews_key: true, patience: Duration::ZERO };
+    let error = Identity::join(&folder, joining, limits, drop).await.err().unwrap();
     assert!(error.to_string().ends_with("upgrade the server"), "{error}");
     assert_eq!(fs::read(folder.join(IDENTITY)).unwrap(), OLD_IDENTITY);
     assert_eq!(fs::read(folder.join(UNDELIVERED)).unwrap(), OLD_SPOOL);

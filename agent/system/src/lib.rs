@@ -156,6 +156,21 @@ pub fn take_stdout() -> std::io::Result<std::fs::File> {
     system::take_stdout()
 }
 
+/// Whether this process ignores SIGHUP, as under `nohup`.
+#[cfg(unix)]
+pub fn ignores_hangup() -> bool {
+    unix::ignores_hangup()
+}
+
+/// Calls `stop` when the user logs off or the PC shuts down, and gives the process a few seconds to end. It is only
+/// for Windows, since other systems send a signal.
+pub fn on_logoff(stop: impl Fn() + Send + Sync + 'static) {
+    #[cfg(windows)]
+    system::on_logoff(Box::new(stop));
+    #[cfg(not(windows))]
+    drop(stop);
+}
+
 /// Makes the allocator cache little freed memory, so that [`trim_memory`] can return nearly all of
 /// it.
 pub fn limit_allocator_caching() {

@@ -16,6 +16,15 @@ pub fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+pub fn ignores_hangup() -> bool {
+    // SAFETY: zeros are a valid `sigaction`. With no new action, the call only writes the present one.
+    unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present);
+        present.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 pub fn take_stdout() -> io::Result<fs::File> {
     let taken = io::stdout().as_fd().try_clone_to_owned()?;
     // SAFETY: it takes only numbers, and standard output stays open.

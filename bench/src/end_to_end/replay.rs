@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::limits::file::LimitsFile;
+use idlegrid_agent::limits::LimitsText;
 use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_api::spec::{JobKind, JobSpec, SleepSpec};
 use idlegrid_client::rest::Client;
@@ -175,7 +175,7 @@ impl ReplayHost {
         let folder = DataFolder::at(&self.data)?;
         let watts =
             self.spec.watts.map(|watts| ("watts.cpu".into(), watts.round().max(1.0).to_string()));
-        let limits = LimitsFile::default().with(watts.as_slice())?.limits(&folder)?;
+        let limits = LimitsText::default().with(watts.as_slice())?.parse()?;
         let config = idlegrid_agent::Config::always_available(folder, link, limits);
         Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }

@@ -39,6 +39,7 @@ impl FakeAgent {
     pub async fn join(connection: &mut Connection, link: &JoinLink, number: usize) -> Result<Self> {
         let request = JoinRequest {
             is_tab: false,
+            volunteer: None,
             version: VERSION,
             name: format!("pc-{number}"),
             // The host may stay in a database after the benchmark, so its secret must be hard to guess.

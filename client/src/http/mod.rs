@@ -62,7 +62,7 @@ impl Endpoint {
         let client = Client::builder()
             .http1_only()
             .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
+            .user_agent(format!("idlegrid/{}", idlegrid_common::build::release()));
         Ok(Self {
             client: route.apply(server, client)?.build()?,
             base: server.url.clone(),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::UpdateKey;
 use crate::HostId;
 
 /// Enrols a host. The agent makes up its own secret, so that a repeated call finds the same host.
@@ -17,6 +18,9 @@ pub struct JoinRequest {
     /// Whether the host is a browser's tab. That is never trusted, whatever its link.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tab: bool,
+    /// With a public link, what to call the new volunteer. By default the server makes a name up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volunteer: Option<String>,
 }
 
 /// Asks for a new host, from an agent whose identity was copied from another PC.
@@ -29,7 +33,7 @@ pub struct SplitRequest {
 }
 
 /// The answer to a [`JoinRequest`].
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct JoinReply {
     /// The protocol version.
     pub version: u32,
@@ -38,6 +42,12 @@ pub struct JoinReply {
     /// Who lends it; `None` if it is trusted.
     #[serde(default)]
     pub volunteer: Option<String>,
+    /// The key with which the grid's releases are signed, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update_key: Option<UpdateKey>,
+    /// If a public link has just made the volunteer's account, their own join link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_link: Option<String>,
 }
 
 /// Tells the server that an agent runs, and why it asks for no work.

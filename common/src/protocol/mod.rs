@@ -3,10 +3,12 @@
 //! Only agents call. Every call is safe to repeat, unknown fields are ignored, and times are
 //! durations, so that no two clocks need agree.
 
+mod check_in;
 pub mod checks;
 mod exchange;
 mod host;
 mod power;
+mod release;
 mod telemetry;
 
 use std::sync::Arc;
@@ -15,9 +17,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::check_in::*;
 pub use self::exchange::*;
 pub use self::host::*;
 pub use self::power::*;
+pub use self::release::*;
 pub use self::telemetry::*;
 use crate::task::Item;
 use crate::task::blender::Version;

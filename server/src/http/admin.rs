@@ -68,8 +68,11 @@ async fn change(
             "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
         )));
     }
-    for (key, days) in [("keep_days", settings.keep_days), ("history_days", settings.history_days)]
-    {
+    for (key, days) in [
+        ("keep_days", settings.keep_days),
+        ("history_days", settings.history_days),
+        ("missing_hours", settings.missing_hours),
+    ] {
         if let Some(days) = days.flatten().filter(|days| !KEEP_DAYS.contains(days)) {
             let (least, most) = KEEP_DAYS.into_inner();
             return Err(ApiError::Malformed(format!(
@@ -79,6 +82,12 @@ async fn change(
     }
     check_allowed(settings.allow_notify.as_deref().unwrap_or_default())
         .map_err(|cause| ApiError::Malformed(format!("allow_notify: {cause}")))?;
+    let alerted = settings.alert.as_deref().unwrap_or_default();
+    check_allowed(alerted)
+        .and_then(|()| {
+            alerted.iter().try_for_each(|address| app.grid.notifier.check_alert_address(address))
+        })
+        .map_err(|cause| ApiError::Malformed(format!("alert: {cause}")))?;
     let _editing = app.edit_lock.lock().await;
     let present = json!(app.grid.settings.get());
     settings.expect.check(&present, &json!(settings)).map_err(ApiError::Conflict)?;

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use idlegrid_api::spec::SiteName;
+use idlegrid_api::spec::{Owner, SiteName};
 use idlegrid_common::protocol::{
     ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
     SyncRequest, VERSION, plain_text,
@@ -19,12 +19,13 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::auth::caller_cache::Credential;
 use super::auth::limits::FrameMemory;
 use super::auth::{DownloadingHost, LinkHolder, unauthorised};
+use super::fleet::lending::add_volunteer;
 use super::wire::body::JsonBody;
 use super::wire::download::File;
 use super::wire::{body, download};
 use super::{App, AppState};
 use crate::api_error::ApiError;
-use crate::listener::Idle;
+use crate::listener::{Idle, Origin};
 use crate::quotas::Quota;
 use crate::store::{Host, NewHost, Person};
 
@@ -40,19 +41,36 @@ const MAX_NAME_CHARACTERS: usize = 100;
     request_body = JoinRequest,
     responses(
         (status = OK, description = "The host's id", body = JoinReply),
-        (status = CONFLICT, description = "Another account's host has this secret"),
+        (status = CONFLICT, description = "Another account's host has this secret, or the volunteer's name is taken"),
     ))]
 pub async fn join_grid(
     State(app): AppState,
+    origin: Origin,
     LinkHolder(link): LinkHolder,
     JsonBody(request): JsonBody<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
+    // An agent that was given its link as a flag joins at every start, so its host may be known.
+    let known = app.grid.store.host(Digest::of(request.secret.as_bytes())).await?;
     if request.version != VERSION {
-        // An agent that was given its link as a flag joins at every start, so its host may be known.
-        let known = app.grid.store.host(Digest::of(request.secret.as_bytes())).await?;
         return Err(refuse_enrolment(&app, known.as_ref(), request.version));
     }
-    enrol(&app, request, (&link.person, link.is_trusted, link.site.as_ref()), None).await
+    check_secret(&request.secret)?;
+    let (lender, own_link) = match known {
+        _ if !link.is_public => (link.person.clone(), None),
+        Some(known) => (
+            app.grid.store.person(known.account).await?.ok_or(unauthorised(Credential::Link))?,
+            None,
+        ),
+        None => {
+            let name = request.volunteer.as_deref().map(str::parse::<Owner>).transpose();
+            let name = name.map_err(|error| ApiError::Malformed(format!("volunteer: {error}")))?;
+            let (person, own) = add_volunteer(&app, origin, &link, name).await?;
+            (person, own.secret)
+        }
+    };
+    let Json(reply) =
+        enrol(&app, request, (&lender, link.is_trusted, link.site.as_ref()), None).await?;
+    Ok(Json(JoinReply { own_link, ..reply }))
 }
 
 /// Give a copied agent a host of its own.
@@ -91,6 +109,14 @@ pub async fn split_host(
     .await
 }
 
+fn check_secret(secret: &str) -> Result<(), ApiError> {
+    let is_sound = (32..=128).contains(&secret.len())
+        && secret.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_sound.then_some(()).ok_or_else(|| {
+        ApiError::Malformed("a host's secret is 32 to 128 letters and digits".into())
+    })
+}
+
 /// Adds a host to `lender`'s account, or renames the one that has the request's secret.
 async fn enrol(
     app: &App,
@@ -98,11 +124,7 @@ async fn enrol(
     (lender, is_trusted, site): (&Person, bool, Option<&SiteName>),
     copy_of: Option<HostId>,
 ) -> Result<Json<JoinReply>, ApiError> {
-    if !(32..=128).contains(&request.secret.len())
-        || !request.secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
-    {
-        return Err(ApiError::Malformed("a host's secret is 32 to 128 letters and digits".into()));
-    }
+    check_secret(&request.secret)?;
     let secret = Digest::of(request.secret.as_bytes());
     let is_trusted = is_trusted && !request.is_tab;
     let name: String =
@@ -131,7 +153,8 @@ async fn enrol(
         None => tracing::info!("host {} joined: {name}, {whose}", host.id),
     }
     app.authenticator.callers.forget_secret(secret).await;
-    Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
+    let update_key = app.grid.management.releases.key().await;
+    Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer, update_key, own_link: None }))
 }
 
 /// Report finished blocks and ask for more.

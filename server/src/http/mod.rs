@@ -16,7 +16,6 @@ mod pages;
 mod tasks;
 mod wire;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
@@ -36,11 +35,12 @@ use self::accounts::{secrets, session};
 use self::auth::authenticator::Authenticator;
 use self::auth::passwords::Passwords;
 use self::auth::sign_in_codes::SignInCodes;
-use self::fleet::{hosts, lending, power};
+use self::fleet::{hosts, install, lending, management, power, releases};
 pub use self::forwarding::gateway::{ClusterRole, Gateway, Leader};
 use self::forwarding::peers;
 pub use self::forwarding::peers::Peers;
 use self::jobs::{files, inputs, progress, results, submit};
+use crate::builds::Builds;
 use crate::grid::Grid;
 use crate::store::Person;
 
@@ -52,8 +52,7 @@ pub struct Settings {
     pub open_signup: Option<Role>,
     pub is_proxied: bool,
     pub takes_sleep_jobs: bool,
-    /// The folder of the agent's builds.
-    pub downloads: PathBuf,
+    pub builds: Arc<Builds>,
     pub codes: Arc<SignInCodes>,
 }
 
@@ -152,14 +151,25 @@ pub async fn app(
             power::change_power_settings
         ))
         .routes(routes!(lending::get_grid))
-        .routes(routes!(lending::get_build))
+        .routes(routes!(install::get_build))
+        .routes(routes!(install::get_install_script))
+        .routes(routes!(lending::create_volunteer))
         .routes(routes!(lending::get_lending, lending::change_lending))
         .routes(routes!(lending::list_lent_hosts))
         .routes(routes!(admin::get_settings, admin::put_settings, admin::change_settings))
         .routes(routes!(admin::get_storage))
         .routes(routes!(admin::get_metrics))
         .routes(routes!(hosts::pardon_host))
+        .routes(routes!(hosts::diagnose_host))
+        .routes(routes!(management::get_limits, management::change_limits))
+        .routes(routes!(management::list_alerts))
+        .routes(routes!(releases::list_releases, releases::publish_release))
+        .routes(routes!(releases::withdraw_release))
+        .routes(routes!(releases::resume_release))
+        .routes(routes!(releases::set_update_key))
         .routes(routes!(agents::join_grid))
+        .routes(routes!(management::check_in))
+        .routes(routes!(releases::get_release_program))
         .routes(routes!(agents::split_host))
         .routes(routes!(agents::exchange_halos))
         .routes(routes!(hosts::get_own_host))

@@ -1,5 +1,6 @@
 //! Accepts connections, and limits what each can cost before its caller has authenticated.
 
+pub mod acme;
 mod admission;
 mod connection;
 mod no_shutdown;

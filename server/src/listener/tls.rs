@@ -1,4 +1,4 @@
-//! The server's TLS certificate, which the admin gives or the server generates.
+//! The server's TLS certificate, which the admin gives, the server generates, or an authority issues.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,12 +17,14 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
 
-use crate::data_folder::{DataFolder, TLS_CERTIFICATE, TLS_KEY};
+use crate::data_folder::{ACME_CERTIFICATE, DataFolder, TLS_CERTIFICATE, TLS_KEY};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Apple's systems refuse a certificate that lasts more than 825 days.
 const LIFE_DAYS: u32 = 820;
 const RENEWED_WITH_DAYS_LEFT: i64 = 90;
+/// The protocol that an ACME authority names when it checks the server's name.
+const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 /// A certificate chain and its key, in PEM files that are read again when they change.
 #[derive(Debug)]
@@ -30,6 +32,8 @@ pub struct Certificate {
     files: [PathBuf; 2],
     /// The loaded certificate, and the files' modification times when they were last read.
     current: Mutex<(Arc<CertifiedKey>, [Option<SystemTime>; 2])>,
+    /// What an ACME authority is shown, while it checks the server's name.
+    challenge: Mutex<Option<Arc<CertifiedKey>>>,
 }
 
 impl Certificate {
@@ -37,7 +41,7 @@ impl Certificate {
     pub fn given(chain: &Path, key: &Path) -> Result<Self> {
         let files = [chain.to_owned(), key.to_owned()];
         let times = modified(&files);
-        Ok(Self { current: Mutex::new((read(&files)?, times)), files })
+        Ok(Self { current: Mutex::new((read(&files)?, times)), files, challenge: Mutex::default() })
     }
 
     /// Loads the self-signed certificate in the data folder, and replaces it if it is missing, about to
@@ -82,6 +86,32 @@ impl Certificate {
         Self::given(&chain, &key)
     }
 
+    /// Loads the certificate that an ACME authority has issued for `host`. Until there is one, the generated
+    /// certificate stands in.
+    pub fn issued(folder: &DataFolder, host: &str) -> Result<Self> {
+        Self::generated(folder, host)?;
+        let [chain, key] = [ACME_CERTIFICATE, TLS_KEY].map(|name| folder.path.join(name));
+        if !Self::given(&chain, &key).is_ok_and(|known| known.covers(host)) {
+            folder.write(ACME_CERTIFICATE, &folder.read(TLS_CERTIFICATE)?.unwrap_or_default())?;
+        }
+        Self::given(&chain, &key)
+    }
+
+    /// How long it is until two thirds of its life have passed. It is zero for one that no authority has issued.
+    pub(super) fn time_until_renewal(&self) -> Result<Duration> {
+        let latest = self.latest();
+        let (_, own) = x509_parser::parse_x509_certificate(latest.end_entity_cert()?)?;
+        let [start, end] =
+            [own.validity().not_before, own.validity().not_after].map(|time| time.timestamp());
+        let due = if own.issuer() == own.subject() { 0 } else { end - (end - start) / 3 };
+        Ok(Duration::from_secs(due.max(0).cast_unsigned())
+            .saturating_sub(SystemTime::UNIX_EPOCH.elapsed()?))
+    }
+
+    pub(super) fn set_challenge(&self, answer: Option<CertifiedKey>) {
+        *self.challenge.lock().unwrap_or_else(PoisonError::into_inner) = answer.map(Arc::new);
+    }
+
     /// The days until it expires, and whether it is marked as unable to sign other certificates.
     fn days_left_and_is_leaf(&self) -> Result<(i64, bool)> {
         let latest = self.latest();
@@ -124,12 +154,18 @@ impl Certificate {
     pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
         let config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?;
-        Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(self)).into())
+        let mut config = config.with_no_client_auth().with_cert_resolver(self);
+        config.alpn_protocols =
+            [&b"http/1.1"[..], b"http/1.0", ACME_PROTOCOL].map(Vec::from).into();
+        Ok(Arc::new(config).into())
     }
 }
 
 impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        if hello.alpn().is_some_and(|protocols| protocols.eq([ACME_PROTOCOL])) {
+            return self.challenge.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        }
         Some(self.latest())
     }
 }

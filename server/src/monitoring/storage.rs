@@ -31,7 +31,7 @@ impl StorageMonitor {
     }
 
     /// A warning if the blobs' disk, or that of an SQLite database, is nearly full.
-    fn disk_warning(&self) -> Option<String> {
+    pub fn disk_warning(&self) -> Option<String> {
         let database = self.store.database_file().and_then(|file| fs4::statvfs(file).ok());
         let database = database.map(|disk| (disk.total_space(), disk.available_space()));
         self.blobs.disk().into_iter().chain(database).find_map(|(size, free)| warning(size, free))

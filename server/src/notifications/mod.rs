@@ -1,4 +1,4 @@
-//! Tells webhooks and email addresses that a job has ended or is stuck.
+//! Tells webhooks and email addresses that a job has ended or is stuck, and the admin of alerts.
 
 mod address;
 mod email;
@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
-use idlegrid_api::{JobState, JobStatus, Notifications};
+use idlegrid_api::{Alert, JobState, JobStatus, Notifications};
 use idlegrid_common::protocol::plain_text;
-use idlegrid_common::{AccountId, Digest, JobId};
+use idlegrid_common::{AccountId, Digest, JobId, words};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,7 +23,7 @@ use crate::background::retry;
 use crate::dispatch::Dispatcher;
 use crate::jobs::Statuses;
 use crate::settings::SettingsCache;
-use crate::store::{Notification, Store, now_ms};
+use crate::store::{Notification, ROOT, Store, now_ms};
 
 /// A job counts as stuck after this many heartbeats, which by default is ten minutes.
 const STUCK_HEARTBEATS: u32 = 120;
@@ -33,6 +33,7 @@ const MAX_RETRIES: u64 = 14;
 const SENT_AT_ONCE: u32 = 32;
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CAUSE_BYTES: usize = 500;
+const NO_EMAIL: &str = "the server sends no email, since it was started without --smtp";
 
 pub struct Notifier {
     pub store: Arc<Store>,
@@ -73,9 +74,47 @@ impl Notifier {
                 "the grid's admin has not allowed {address}; `idlegrid notifications` lists what is"
             ));
         } else if matches!(address, Address::Email(_)) && self.mailer.is_none() {
-            return Err("the server sends no email, since it was started without --smtp".into());
+            return Err(NO_EMAIL.into());
         }
         Ok(address)
+    }
+
+    /// Refuses an address for alerts that cannot be told.
+    pub fn check_alert_address(&self, text: &str) -> Result<(), String> {
+        match text.parse()? {
+            Address::Email(_) if self.mailer.is_none() => Err(NO_EMAIL.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends one message about new alerts. A webhook's is signed with the key of the first admin's account.
+    pub async fn send_alerts(&self, address: &str, alerts: &[Alert]) -> Result<()> {
+        let text = alerts.iter().map(|alert| &*alert.text).collect::<Vec<_>>().join("\n");
+        let page = format!("{}/#/fleet", self.public_url.trim_end_matches('/'));
+        let sending = async {
+            match address.parse().map_err(anyhow::Error::msg)? {
+                Address::Email(to) => {
+                    let subject =
+                        format!("idlegrid: {}", words::count(alerts.len() as u64, "new alert"));
+                    self.mailer
+                        .as_ref()
+                        .context(NO_EMAIL)?
+                        .send(to, &subject, format!("{text}\n\n{page}\n"))
+                        .await
+                }
+                Address::Webhook(url) => {
+                    let body = json!({"type": "grid.alert", "text": text, "data": {"alerts": alerts, "page": page}});
+                    webhook::send(
+                        url,
+                        self.key_of(ROOT),
+                        &format!("alert-{}", now_ms()),
+                        body.to_string(),
+                    )
+                    .await
+                }
+            }
+        };
+        timeout(SEND_TIMEOUT, sending).await.context("there was no answer")?
     }
 
     /// Sends each notification when it is due.

@@ -40,11 +40,17 @@ pub(super) fn credit(row: &AnyRow) -> Result<f64> {
 }
 
 impl Store {
-    /// Sets what each block of a job earns, unless the job has ended and has been paid for.
+    /// Sets what each block of a job earns. Hosts that have been paid for it get the difference.
     pub async fn set_price(&self, job: JobId, price: Price) -> Result<()> {
-        let sql = "UPDATE jobs SET price = $2 WHERE id = $1 AND state IN ('queued', 'paused')";
         let mut transaction = self.writer.begin().await?;
-        run(&mut transaction, sql, [job.0, price.0]).await?;
+        for sql in [
+            "UPDATE jobs SET price = $2 WHERE id = $1",
+            "UPDATE hosts SET credit = hosts.credit - contributions.credit + earned * $2 FROM contributions
+             WHERE job = $1 AND host = hosts.id AND contributions.credit > 0",
+            "UPDATE contributions SET credit = earned * $2 WHERE job = $1 AND credit > 0",
+        ] {
+            run(&mut transaction, sql, [job.0, price.0.max(1)]).await?;
+        }
         Ok(transaction.commit().await?)
     }
 

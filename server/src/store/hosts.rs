@@ -4,6 +4,7 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use idlegrid_api::spec::SiteName;
 use idlegrid_api::{HostState, HostStatus, SentBlocks, Trust};
+use idlegrid_common::protocol::AgentFacts;
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
 use idlegrid_scheduler::Standing;
 use semver::Version;
@@ -12,7 +13,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::{
     HostFlags, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
-    number, numbers, one_row, optional_number, site, site_text,
+    number, numbers, one_row, optional_json, optional_number, site, site_text,
 };
 
 /// A PC that has joined.
@@ -60,12 +61,14 @@ pub struct NewHost<'a> {
 }
 
 impl Store {
-    /// Adds a host, or renames the one that has this secret.
+    /// Adds a host, or updates the one that has this secret. A name that an admin has given stays.
     pub async fn enrol(&self, host: NewHost<'_>) -> Result<Host> {
         let rows = sqlx::query(
             "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled, site, name_key)
              VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1), NULLIF($7, ''), $8)
-             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name, name_key = excluded.name_key,
+             ON CONFLICT (secret_hash) DO UPDATE SET
+                 name = CASE WHEN hosts.renamed = 1 THEN hosts.name ELSE excluded.name END,
+                 name_key = CASE WHEN hosts.renamed = 1 THEN hosts.name_key ELSE excluded.name_key END,
                  site = COALESCE(excluded.site, hosts.site) RETURNING *",
         )
         .bind(host.name.to_owned())
@@ -129,10 +132,45 @@ impl Store {
     }
 
     /// Records the release of a host's agent.
-    pub async fn set_release(&self, host: HostId, release: &str) -> Result<()> {
+    pub async fn set_host_release(&self, host: HostId, release: &str) -> Result<()> {
         let query = sqlx::query("UPDATE hosts SET release = $1 WHERE id = $2");
         query.bind(release.to_owned()).bind(host.0.cast_signed()).commit(&self.writer).await?;
         Ok(())
+    }
+
+    /// Records what a host's agent says of itself.
+    pub async fn set_agent_facts(&self, host: HostId, facts: &AgentFacts) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE hosts SET agent = $1 WHERE id = $2 AND COALESCE(agent, '') <> $1");
+        query
+            .bind(serde_json::to_string(facts)?)
+            .bind(host.0.cast_signed())
+            .commit(&self.writer)
+            .await
+            .map(drop)
+    }
+
+    /// Gives a host a name that stays.
+    pub async fn rename_host(&self, host: HostId, name: &str) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE hosts SET name = $1, name_key = $2, renamed = 1 WHERE id = $3");
+        let query = query.bind(name.to_owned()).bind(name.to_lowercase());
+        query.bind(host.0.cast_signed()).commit(&self.writer).await.map(drop)
+    }
+
+    /// At most `limit` trusted hosts that are meant to stay, and that were not seen since `before_ms` or have said
+    /// that their disk is nearly full.
+    pub async fn hosts_in_trouble(&self, before_ms: u64, limit: u32) -> Result<Vec<HostId>> {
+        let query = sqlx::query(
+            r#"SELECT id FROM hosts WHERE trusted = 1 AND left_ms IS NULL AND disabled = 0 AND agent LIKE '%"is_temporary":false%'
+               AND (COALESCE(seen_ms, joined_ms) < $1 OR agent LIKE '%"is_disk_low":true%') ORDER BY id DESC LIMIT $2"#,
+        );
+        let rows = query
+            .bind(before_ms.cast_signed())
+            .bind(i64::from(limit))
+            .fetch_all(&self.readers)
+            .await?;
+        rows.iter().map(|row| number(row, "id").map(HostId)).collect()
     }
 
     /// Marks a host as having left, and forgets its secret. Its attempts are kept.
@@ -224,6 +262,7 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
         name,
         outdated: matches!(its, Some(Ok(its)) if its < own),
         release,
+        agent: optional_json(row, "agent")?,
         blocks: number(row, "blocks")?,
         sent: SentBlocks { paid, pending, refused: sent.saturating_sub(paid + pending) },
         credit: contributions::credit(row)?,

@@ -29,6 +29,7 @@ impl Store {
             "SELECT digest FROM job_files WHERE digest = $1
              UNION ALL SELECT digest FROM account_files WHERE digest = $1 AND whole = 1
              UNION ALL SELECT digest FROM blenders WHERE digest = $1
+             UNION ALL SELECT digest FROM releases WHERE digest = $1
              UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
         );
         Ok(!query.bind(blob.to_string()).commit(&self.writer).await?.is_empty())
@@ -40,6 +41,7 @@ impl Store {
                    WHERE NOT EXISTS (SELECT 1 FROM job_files WHERE digest = column1)
                    AND NOT EXISTS (SELECT 1 FROM account_files WHERE digest = column1 AND whole = 1)
                    AND NOT EXISTS (SELECT 1 FROM blenders WHERE digest = column1)
+                   AND NOT EXISTS (SELECT 1 FROM releases WHERE digest = column1)
                    AND NOT EXISTS (SELECT 1 FROM attempts WHERE result_digest = column1 AND result_digest <> '')";
         let rows = blobs.iter().map(|blob| [Value::from(blob.to_string())]).collect();
         let unused = for_rows(&mut *self.readers.acquire().await?, sql, rows).await?;

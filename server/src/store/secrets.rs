@@ -48,12 +48,30 @@ pub struct NewSecret<'a> {
     pub name: String,
     /// For a link, whether its hosts are trusted.
     pub is_trusted: bool,
+    /// For a link, whether it gives each who uses it an account.
+    pub is_public: bool,
     /// For a link, the site of its hosts.
     pub site: Option<SiteName>,
     /// For an invitation, the role that it gives.
     pub gives: Option<Role>,
     /// For a browser's session, the credential that began it.
     pub parent: Option<Parent>,
+}
+
+impl<'a> NewSecret<'a> {
+    /// One with no special rights.
+    pub fn plain(holder: &'a Person, purpose: Purpose, name: String) -> Self {
+        Self {
+            holder,
+            purpose,
+            name,
+            is_trusted: false,
+            is_public: false,
+            site: None,
+            gives: None,
+            parent: None,
+        }
+    }
 }
 
 /// The credential that began a session. The session ends when that credential is revoked or changed.
@@ -84,6 +102,8 @@ pub struct SecretOwner {
     pub account: AccountId,
     /// Whether the link's hosts are trusted.
     pub is_trusted: bool,
+    /// Whether the link gives each who uses it an account.
+    pub is_public: bool,
     /// The site of the link's hosts.
     pub site: Option<SiteName>,
 }
@@ -92,8 +112,8 @@ impl Store {
     /// Stores a secret's hash.
     pub async fn add_secret(&self, secret: NewSecret<'_>, hash: Digest) -> Result<Secret> {
         let query = sqlx::query(
-            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms, site, parent)
-             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7, NULLIF($8, ''), NULLIF($9, 'none')) RETURNING *",
+            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms, site, parent, is_public)
+             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7, NULLIF($8, ''), NULLIF($9, 'none'), $10) RETURNING *",
         )
         .bind(secret.holder.id.0.cast_signed())
         .bind(secret.purpose.to_string())
@@ -103,7 +123,8 @@ impl Store {
         .bind(secret.gives.map(|role| role.to_string()).unwrap_or_default())
         .bind(now_ms().cast_signed())
         .bind(site_text(secret.site.as_ref()))
-        .bind(secret.parent.map_or("none".into(), Parent::column));
+        .bind(secret.parent.map_or("none".into(), Parent::column))
+        .bind(i64::from(secret.is_public));
         let rows = self.change_secrets(query).await?;
         read(&one_row(rows)?, secret.holder.name.to_string())
     }
@@ -115,13 +136,18 @@ impl Store {
         hash: Digest,
     ) -> Result<Option<SecretOwner>> {
         let query = sqlx::query(
-            "SELECT account, trusted, site FROM secrets WHERE hash = $1 AND purpose = $2",
+            "SELECT account, trusted, is_public, site FROM secrets WHERE hash = $1 AND purpose = $2",
         );
         let row =
             query.bind(hash.to_string()).bind(purpose.to_string()).fetch_optional(&self.readers);
         let read = |row: AnyRow| {
             let account = AccountId(number(&row, "account")?);
-            Ok(SecretOwner { account, is_trusted: flag(&row, "trusted")?, site: site(&row)? })
+            Ok(SecretOwner {
+                account,
+                is_trusted: flag(&row, "trusted")?,
+                is_public: flag(&row, "is_public")?,
+                site: site(&row)?,
+            })
         };
         row.await?.map(read).transpose()
     }
@@ -252,10 +278,10 @@ pub(super) async fn end_sessions(
     Ok(())
 }
 
-/// Deletes an account's trusted links and its invitations.
+/// Deletes an account's trusted and public links, and its invitations.
 pub(super) async fn revoke_privileged(connection: &mut AnyConnection, of: AccountId) -> Result<()> {
     let query = sqlx::query(
-        "DELETE FROM secrets WHERE account = $1 AND (trusted = 1 OR gives IS NOT NULL)",
+        "DELETE FROM secrets WHERE account = $1 AND (trusted = 1 OR is_public = 1 OR gives IS NOT NULL)",
     );
     query.bind(of.0.cast_signed()).execute(connection).await?;
     Ok(())
@@ -267,6 +293,7 @@ fn read(row: &AnyRow, account: String) -> Result<Secret> {
         name: row.try_get("name")?,
         account,
         trusted: flag(row, "trusted")?,
+        public: flag(row, "is_public")?,
         site: site(row)?,
         role: row.try_get::<Option<String>, _>("gives")?.map(|role| role.parse()).transpose()?,
         created_ms: number(row, "created_ms")?,

@@ -56,13 +56,13 @@ impl Store {
     }
 
     /// Parses a setting's JSON. Returns the default if the setting has no value.
-    pub(super) async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+    pub(crate) async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         self.value(name)
             .await?
             .map_or_else(|| Ok(T::default()), |it| Ok(serde_json::from_str(&it)?))
     }
 
-    pub(super) async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
+    pub(crate) async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
         self.get_or_set(name, &serde_json::to_string(value)?, true).await.map(drop)
     }
 }

@@ -16,17 +16,20 @@ use super::{
 const OLDEST_FORMAT: u64 = 5;
 /// The first format that has the table `spent_keys`.
 const BUCKET_FORMAT: u64 = 7;
-/// The first format that has the table `blenders`.
-const BLENDERS_FORMAT: u64 = 11;
+/// The tables that hold a blob in each row's `digest`, each with the first format that has it.
+const BLOB_TABLES: [(&str, u64); 3] =
+    [("job_files", OLDEST_FORMAT), ("blenders", 11), ("releases", 12)];
 /// The tables that are copied, each after those that it refers to. The other tables can be rebuilt, or apply
 /// only to the original's servers and blob store.
-const TABLES: [&str; 21] = [
+const TABLES: [&str; 23] = [
     "settings",
     "accounts",
     "secrets",
     "account_files",
     "blenders",
+    "releases",
     "hosts",
+    "diagnoses",
     "jobs",
     // Up to format 7, this table has what `job_work` has later.
     "rounds",
@@ -103,14 +106,12 @@ impl Snapshot {
 
     /// Every blob that a row refers to.
     pub async fn blobs(&mut self) -> Result<HashSet<Digest>> {
-        let blenders = if self.format < BLENDERS_FORMAT {
-            ""
-        } else {
-            "UNION ALL SELECT digest FROM blenders"
-        };
+        let tables = BLOB_TABLES.iter().filter(|(_, since)| self.format >= *since);
+        let others: String =
+            tables.map(|(table, _)| format!(" UNION ALL SELECT digest FROM {table}")).collect();
         let query = sqlx::query(AssertSqlSafe(format!(
-            "SELECT digest FROM job_files UNION ALL SELECT digest FROM account_files WHERE whole = 1
-             UNION ALL SELECT result_digest FROM attempts WHERE result_digest <> '' {blenders}"
+            "SELECT digest FROM account_files WHERE whole = 1
+             UNION ALL SELECT result_digest FROM attempts WHERE result_digest <> ''{others}"
         )));
         let rows = query.fetch(&mut self.connection).err_into();
         rows.and_then(async |row| digest(&row, "digest")).try_collect().await

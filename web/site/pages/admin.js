@@ -1,4 +1,4 @@
-// The admin page: accounts, tokens, join links, power, storage and settings.
+// The admin page: accounts, tokens, join links, PCs' limits, releases, power, storage and settings.
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
@@ -15,6 +15,8 @@ import { paged } from "../parts/paged.js";
 import { energyCell } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
 import { blenders } from "./admin-blender.js";
+import { limits } from "./admin-limits.js";
+import { releases } from "./admin-releases.js";
 import { powerSettings } from "./power-settings.js";
 
 const GIB = 2 ** 30;
@@ -142,6 +144,11 @@ function settingsForm(signal) {
         ),
         empty: [],
       },
+      {
+        ...list("alert", "Who gets alerts", "Webhooks' URLs and email addresses, one to a line. They are told of missing PCs, full disks and halted releases."),
+        empty: [],
+      },
+      decimal("missing_hours", "Hours of silence after which a trusted PC is missing", { placeholder: "24" }),
       lines("about", "What this grid computes", {
         hint: "Anybody who opens the pages can read this.",
         empty: "",
@@ -183,6 +190,8 @@ const SECTIONS = [
   ["admin", "People", people],
   ["admin/tokens", "Tokens", (signal) => [secretsCard(signal, "tokens")]],
   ["admin/links", "Join links", (signal) => [secretsCard(signal, "links")]],
+  ["admin/limits", "Limits", limits],
+  ["admin/releases", "Releases", releases],
   ["admin/power", "Power", powerSettings],
   ["admin/blender", "Blender", blenders],
   ["admin/storage", "Storage and settings", storage],

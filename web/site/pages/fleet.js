@@ -2,10 +2,10 @@
 
 import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { count, speed, whole } from "../lib/format.js";
+import { count, sentence, speed, whole } from "../lib/format.js";
 import { poll } from "../lib/live.js";
 import { may } from "../lib/session.js";
-import { card, empty, figure, heading, switcher } from "../parts/bits.js";
+import { card, empty, figure, heading, prose, switcher } from "../parts/bits.js";
 import { chart } from "../parts/chart.js";
 import { hostTable } from "../parts/hosts.js";
 import { paged } from "../parts/paged.js";
@@ -13,6 +13,7 @@ import { powerPanel } from "../parts/power.js";
 
 /** @type {Record<string, number>} */
 const SPANS = { "10 min": 600, "2 hours": 7200, "A day": 86_400 };
+const SHOWN_ALERTS = 10;
 
 /** @param {FleetStatus} fleet */
 function throughputChart(fleet) {
@@ -26,9 +27,18 @@ function throughputChart(fleet) {
   );
 }
 
+/** @param {Alert[]} alerts */
+function alertNotice(alerts) {
+  const shown = alerts.slice(0, SHOWN_ALERTS).map(({ text }) => h("li", {}, prose(sentence(text))));
+  const more = alerts.length > SHOWN_ALERTS && h("li", {}, `And ${whole(alerts.length - SHOWN_ALERTS)} more.`);
+  return alerts.length > 0 && h("div", { class: "notice warn" }, h("ul", {}, shown, more));
+}
+
 /** @type {Page} */
 export function fleetPage({ body, query, signal }) {
   const figures = h("dl", { class: "card figures" });
+  const alerts = h("div");
+  if (may("admin")) poll(signal, 10_000, async () => update(alerts, alertNotice(await get("alerts", signal))));
   const spans = h("div");
   const plot = h("div");
   const power = h("div", { class: "stack" });
@@ -91,6 +101,7 @@ export function fleetPage({ body, query, signal }) {
   ];
   body.append(
     heading("Fleet", h("a", { class: "button primary", href: add }, "Add a PC")),
+    alerts,
     figures,
     card("Throughput", spans, plot),
     card("Power", may("admin") && h("a", { href: "#/admin/power" }, "Caps and rates"), power),

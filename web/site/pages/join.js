@@ -5,8 +5,9 @@ import { h, update } from "../lib/dom.js";
 import { count, credit, whole } from "../lib/format.js";
 import { KINDS } from "../lib/kinds.js";
 import { poll, showError } from "../lib/live.js";
-import { session } from "../lib/session.js";
+import { go, session } from "../lib/session.js";
 import { button, card, empty, heading, table } from "../parts/bits.js";
+import { field, form, submitButton } from "../parts/forms.js";
 import { hostTable } from "../parts/hosts.js";
 import { joinSteps, newLink, tokenOf, watchLink } from "../parts/join-steps.js";
 import { lendTabCard } from "../parts/lend-tab.js";
@@ -17,13 +18,37 @@ const PROMISES = [
   "It works only while the PC is idle, and steps aside the moment that you are back.",
   "It stays off on battery, and keeps to the hours and limits that you set.",
   "Owners' own code runs only if you allow it, and then in a sandbox.",
+  "It asks you before it installs an update.",
   "The grid learns the PC's name and devices, and whether it is in use; never what for.",
+];
+const TRUSTED_TERMS = [
+  "This is a trusted link, for the admin's own PCs.",
+  "The admin can set the PC's limits and what it runs, read its log, and update its agent.",
+  "Whoever uses the PC can set stricter limits.",
 ];
 
 /** @param {string} token */
 function linkOf(token) {
   const [url, fingerprint] = session.grid.address.split("#");
   return `${url}/join/${token}${fingerprint ? `#${fingerprint}` : ""}`;
+}
+
+/**
+ * Asks somebody who has a public link for their name, and then takes them to a link of their own.
+ * @param {string} token
+ */
+function volunteerForm(token) {
+  /** @param {Record<string, string>} typed */
+  const create = async ({ name }) => {
+    const { secret } = await call("POST", "lending/volunteers", { token, body: { name: name.trim() || null } });
+    localStorage.setItem(`own link for ${token}`, tokenOf(secret));
+    go(`join/${tokenOf(secret)}`, true);
+  };
+  return form(
+    create,
+    field("Your name", "name", {}, "Your PCs' credit goes to it, and the leaderboard shows it. You need no password."),
+    submitButton("Continue"),
+  );
 }
 
 /** @param {Lending} lending */
@@ -46,7 +71,12 @@ function leaderboard({ leaders, name }) {
 /** @type {Page} */
 export function joinPage({ body, argument, signal }) {
   // The argument goes into a shell command, so accept only the characters of a token.
-  if (/^[A-Za-z0-9]+$/.test(argument)) sessionStorage.joinToken = argument;
+  const isToken = /^[A-Za-z0-9]+$/.test(argument);
+  const isPublic = isToken && argument.startsWith("public");
+  const earlierLink = isPublic && localStorage.getItem(`own link for ${argument}`);
+  if (earlierLink) return go(`join/${earlierLink}`, true);
+  if (isPublic) sessionStorage.removeItem("joinToken");
+  else if (isToken) sessionStorage.joinToken = argument;
   // A volunteer with only a link keeps it while they look at other pages.
   /** @type {string | undefined} */
   const token =
@@ -61,7 +91,12 @@ export function joinPage({ body, argument, signal }) {
     steps.replaceChildren(joinSteps(link));
     watchLink(signal, tokenOf(link), onRevoked);
   };
-  if (token) steps.append(joinSteps(linkOf(token)));
+  if (token)
+    steps.append(
+      joinSteps(linkOf(token)),
+      session.account ? "" : h("p", { class: "faint" }, "Keep this page's address: it shows your PCs and your credit."),
+    );
+  else if (isPublic) steps.append(volunteerForm(argument));
   else if (session.account)
     steps.append(
       h("p", {}, "One command joins a PC, and its credit goes to you."),
@@ -105,7 +140,7 @@ export function joinPage({ body, argument, signal }) {
         h(
           "ul",
           { class: "promises" },
-          PROMISES.map((promise) => h("li", {}, promise)),
+          (token?.startsWith("trusted") ? TRUSTED_TERMS : PROMISES).map((promise) => h("li", {}, promise)),
         ),
       ),
       card("Join", null, steps),

@@ -31,6 +31,26 @@ function sentSummary({ paid, pending, refused }) {
   );
 }
 
+/** @type {Record<UpdateStage, string>} */
+const STAGES = {
+  asking: "waits for the PC's user to agree",
+  waiting: "waits to be installed",
+  trying: "is on trial",
+  installed: "is installed",
+  rolled_back: "was rolled back",
+  refused: "is refused",
+};
+
+/**
+ * What has become of the latest release that a host was offered.
+ * @param {HostStatus} host
+ */
+export function updateText({ agent }) {
+  if (!agent?.update) return null;
+  const { version, stage, cause } = agent.update;
+  return `release ${version} ${STAGES[stage]}${cause ? `: ${cause}` : ""}`;
+}
+
 /** @param {HostStatus} host */
 function stateCell({ state, reason, seen_ms, devices }) {
   const jobs = [...new Set(devices.flatMap(({ job }) => job ?? []))];
@@ -58,7 +78,7 @@ function actions({ id, name, state, strikes, reason }, refresh) {
   const move = () =>
     editDialog(`The site of ${name}`, "Move", {
       name: `host ${id}`,
-      options: [text("site", "Site", { placeholder: "None", hint: "It counts towards that site's cap." })],
+      options: [text("site", "Site", { placeholder: "None", hint: "That site's limits and power cap apply to it." })],
       load: () => get(`hosts/${id}`),
       save: (body) => call("PATCH", `hosts/${id}`, { body }).then(refresh),
     });
@@ -95,6 +115,7 @@ export function hostTable(hosts, refresh) {
       host.strikes > 0 && count(host.strikes, "strike"),
       sentSummary(host.sent),
       host.outdated && `outdated (${host.release})`,
+      host.agent?.update?.stage !== "installed" && updateText(host),
     ];
     const total = host.devices.reduce((sum, device) => sum + (device.speed ?? 0), 0);
     const devices = host.devices.map((device) =>
@@ -120,7 +141,7 @@ export function hostTable(hosts, refresh) {
       ),
     );
     const cells = [
-      [h("strong", {}, host.name), h("small", {}, remarks.filter(Boolean).join(" · "))],
+      [h("strong", {}, refresh ? h("a", { href: `#/fleet/${host.id}` }, host.name) : host.name), h("small", {}, remarks.filter(Boolean).join(" · "))],
       stateCell(host),
       devices.length ? devices : h("small", {}, "None seen yet"),
       total ? speed(total) : "–",

@@ -5,19 +5,18 @@ import { h, update } from "../lib/dom.js";
 import { bytes, date, sentence } from "../lib/format.js";
 import { poll } from "../lib/live.js";
 import { may, session } from "../lib/session.js";
-import { copyable, switcher } from "./bits.js";
+import { copyable, prose, switcher } from "./bits.js";
 
 /** @type {Record<string, {inBuild: RegExp, terminal: string}>} */
 const SYSTEMS = {
   Windows: { inBuild: /windows|win64|\.exe$|\.msi$/i, terminal: "PowerShell" },
-  macOS: { inBuild: /darwin|mac|apple/i, terminal: "Terminal" },
+  macOS: { inBuild: /darwin|mac|apple|\.pkg$/i, terminal: "Terminal" },
   Linux: { inBuild: /linux|\.deb$|\.rpm$/i, terminal: "a terminal" },
 };
-const ARCHIVE = /\.(zip|gz|tgz|xz|zst|7z|deb|rpm|msi|pkg|dmg)$/i;
+const AT_LOGIN = "At login";
+const AS_SERVICE = "As a service";
 
 const WATCH_MS = 3000;
-
-const NO_PROGRAM = /\.(sha\d+|sig|asc|txt|md)$|SUMS|README|LICEN[CS]E/i;
 
 /** @type {{name: string, key: string} | undefined} */
 let pendingLink;
@@ -28,32 +27,15 @@ function ownSystem() {
 }
 
 /**
- * The join commands: one for each distinct program name among the builds.
- * @param {string} system
- * @param {Build[]} builds
- * @param {string} link
- */
-function commands(system, builds, link) {
-  if (!builds.length) return [`idlegrid-agent join "${link}"`];
-  // Put a file name in a command only if it has no shell metacharacters.
-  const programs = builds.map(({ name }) =>
-    ARCHIVE.test(name) || !/^\w[\w.-]*$/.test(name) ? "idlegrid-agent" : name,
-  );
-  return [...new Set(programs)].map(
-    (file) => `${system === "Windows" ? ".\\" : `chmod +x ${file} && ./`}${file} join "${link}"`,
-  );
-}
-
-/**
- * The builds for a system. If there are none, the builds whose names mention no system.
+ * The builds for a system, and those whose names mention no system.
  * @param {string} system
  */
 function buildsFor(system) {
-  const all = session.grid.builds.filter(({ name }) => !NO_PROGRAM.test(name));
-  const own = all.filter(({ name }) => SYSTEMS[system].inBuild.test(name));
-  return own.length
-    ? own
-    : all.filter(({ name }) => !Object.values(SYSTEMS).some(({ inBuild }) => inBuild.test(name)));
+  /** @type {(build: Build, inBuild: RegExp) => boolean} */
+  const isFor = ({ name, platform }, inBuild) => inBuild.test(platform ?? name);
+  return session.grid.builds.filter(
+    (build) => isFor(build, SYSTEMS[system].inBuild) || !Object.values(SYSTEMS).some(({ inBuild }) => isFor(build, inBuild)),
+  );
 }
 
 /**
@@ -72,48 +54,54 @@ export async function newLink(trusted) {
   return secret;
 }
 
+/** @param {Build} build */
+function downloadLink({ name, bytes: size }) {
+  return h("a", { class: "button", href: address(`builds/${encodeURIComponent(name)}`), download: true }, `${name} (${bytes(size)})`);
+}
+
+/** @param {string} system */
+function noBuild(system) {
+  if (!may("admin")) return `This grid offers no agent for ${system}. Ask its admin for one.`;
+  return prose(
+    `This server has no agent for ${system}. To offer one here, put its \`idlegrid-agent\` in the folder \`downloads\` of the server's data folder.`,
+  );
+}
+
 /** @param {string} link */
 export function joinSteps(link) {
   const element = h("div", { class: "stack" });
-  /** @param {string} system */
-  const show = (system) => {
+  /** @type {(system: string, start: string) => void} */
+  const show = (system, start) => {
     const builds = buildsFor(system);
-    const downloads = builds.map(({ name, bytes: size }) =>
-      h(
-        "a",
-        { class: "button", href: address(`builds/${encodeURIComponent(name)}`), download: true },
-        `${name} (${bytes(size)})`,
-      ),
-    );
-    const none = may("admin")
-      ? [
-          "Copy ",
-          h("code", {}, "idlegrid-agent"),
-          " to the PC. To offer it here, put builds in the folder ",
-          h("code", {}, "downloads"),
-          " of the server's data folder.",
-        ]
-      : `This grid offers no agent for ${system}. Ask its admin for one.`;
+    const { shell, root_shell, powershell } = session.grid.install;
+    const isService = start === AS_SERVICE;
+    const flags = `"${link}"${isService ? " --yes --start service" : ""}`;
+    const line = system === "Windows" ? powershell : isService ? root_shell : shell;
+    const terminal = `${SYSTEMS[system].terminal}${isService && system === "Windows" ? ", as an administrator" : ""}`;
+    const byHand = [
+      builds.length > 0 && h("div", { class: "row" }, builds.map(downloadLink)),
+      h("p", {}, "With the program on the PC, run:"),
+      copyable(`idlegrid-agent join ${flags}`, "the command"),
+    ];
     update(
       element,
-      switcher("System", Object.keys(SYSTEMS), system, show),
-      builds.length
+      h(
+        "div",
+        { class: "row" },
+        switcher("System", Object.keys(SYSTEMS), system, (chosen) => show(chosen, start)),
+        tokenOf(link).startsWith("trusted") && switcher("When it starts", [AT_LOGIN, AS_SERVICE], start, (chosen) => show(system, chosen)),
+      ),
+      builds.some(({ platform }) => platform)
         ? [
-            h(
-              "p",
-              {},
-              builds.some(({ name }) => ARCHIVE.test(name))
-                ? "Download the agent, and unpack it:"
-                : "Download the agent:",
-            ),
-            h("div", { class: "row" }, downloads),
+            h("p", {}, `Paste this into ${terminal}. It downloads the agent, verifies it, installs it and joins.`),
+            copyable(`${line} ${flags}`, "the line"),
+            h("h3", {}, "Or by hand"),
           ]
-        : h("p", {}, none),
-      h("p", {}, `Then run this in ${SYSTEMS[system].terminal}${builds.length ? ", in that folder" : ""}:`),
-      commands(system, builds, link).map((command) => copyable(command, "the command")),
+        : !builds.length && h("p", {}, noBuild(system)),
+      byHand,
     );
   };
-  show(ownSystem());
+  show(ownSystem(), AT_LOGIN);
   return element;
 }
 

@@ -30,7 +30,8 @@ const KINDS = {
               hint: "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
             }),
             flag("existing", "It is for the account that already has this name"),
-            text("site", "Site", { hint: "Such as a room, whose power can then be capped." }),
+            text("site", "Site", { hint: "Such as a room, which can then have limits and a power cap." }),
+            flag("public", "Public: for anybody, and each who uses it gets an account of their own"),
             flag("trusted", "Trusted: these are my own PCs, which get every job and are hardly checked"),
           ]
         : [],
@@ -60,7 +61,7 @@ export function secretsCard(signal, path) {
    * @param {Secret} secret
    * @returns {{key: number, cells: Child[]}}
    */
-  const row = ({ id, name, account, trusted, role, site, current, created_ms }) => {
+  const row = ({ id, name, account, trusted, role, site, current, created_ms, public: isPublic }) => {
     const revoke = () =>
       confirm(`Revoke ${name}?`, current ? "This browser is then signed out." : loss, "Revoke", () =>
         call("DELETE", `${path}/${id}`).then(list.refresh),
@@ -71,6 +72,7 @@ export function secretsCard(signal, path) {
         " ",
         current && badge("this browser"),
         trusted && badge("trusted"),
+        isPublic && badge("public"),
         role && badge(role),
         site && h("small", {}, `site ${site}`),
       ],

@@ -11,8 +11,17 @@ use crate::{GpuUse, Sensor, nvidia};
 /// Two readings further apart than this say little about now.
 const STALE: Duration = Duration::from_secs(30);
 
-/// Nanoseconds of work, and the process, for each client and engine.
-type Counters = HashMap<(String, String), (u64, u32)>;
+/// The counter of each client and engine.
+type Counters = HashMap<(String, String), Counter>;
+
+#[derive(Clone, Copy)]
+struct Counter {
+    process: u32,
+    /// For how long the engine has worked for the client: in nanoseconds, or in cycles if there is a `clock`.
+    busy: u64,
+    /// The GPU's own count of cycles, which Intel's `xe` driver gives.
+    clock: Option<u64>,
+}
 
 pub fn load() -> Sensor<Vec<GpuUse>> {
     let mut before = (Instant::now(), Counters::new());
@@ -63,9 +72,16 @@ fn count(properties: &str, process: u32, counters: &mut Counters) {
         .filter(|(key, _)| matches!(*key, "drm-pdev" | "drm-client-id"))
         .map(|(_, value)| value)
         .collect();
-    for (key, value) in properties().filter(|(key, _)| key.starts_with("drm-engine-")) {
-        if let Some(time) = value.trim().strip_suffix(" ns").and_then(|time| time.parse().ok()) {
-            counters.insert((client.clone(), key.to_owned()), (time, process));
+    let clock_of = |engine: &str| {
+        let (_, cycles) =
+            properties().find(|(key, _)| key.strip_prefix("drm-total-cycles-") == Some(engine))?;
+        cycles.trim().parse().ok()
+    };
+    for (key, value) in properties() {
+        let clock = key.strip_prefix("drm-cycles-").and_then(clock_of);
+        let nanoseconds = value.strip_suffix(" ns").filter(|_| key.starts_with("drm-engine-"));
+        if let Some(Ok(busy)) = nanoseconds.or(clock.map(|_| value)).map(|it| it.trim().parse()) {
+            counters.insert((client.clone(), key.to_owned()), Counter { process, busy, clock });
         }
     }
 }
@@ -73,10 +89,12 @@ fn count(properties: &str, process: u32, counters: &mut Counters) {
 /// Each process's load between two readings, which is that of its busiest engine.
 fn compare(earlier: &Counters, later: &Counters, span: Duration) -> Vec<GpuUse> {
     let mut loads = HashMap::<u32, f32>::new();
-    for (key, &(time, process)) in later {
-        let spent = earlier.get(key).map_or(0, |(before, _)| time.saturating_sub(*before));
-        let load = loads.entry(process).or_default();
-        *load = load.max(Duration::from_nanos(spent).div_duration_f32(span));
+    for (key, now) in later {
+        let before = earlier.get(key).unwrap_or(now);
+        let cycles = now.clock.zip(before.clock).map(|(now, before)| now.saturating_sub(before));
+        let whole = cycles.unwrap_or(span.as_nanos() as u64).max(1);
+        let load = loads.entry(now.process).or_default();
+        *load = load.max((now.busy.saturating_sub(before.busy) as f64 / whole as f64) as f32);
     }
     loads.into_iter().map(|(process, load)| GpuUse { process: Some(process), load }).collect()
 }
@@ -113,6 +131,20 @@ mod tests {
         };
         let uses = compare(&read(5, 0), &read(1_500_000_005, 100), Duration::from_secs(2));
         assert_eq!(uses, [GpuUse { process: Some(42), load: 0.75 }]);
+    }
+
+    #[test]
+    fn intels_xe_driver_counts_in_cycles_of_its_own_clock() {
+        let read = |busy: u64, clock: u64| {
+            let properties = format!(
+                "drm-client-id:\t3\ndrm-cycles-rcs:\t{busy}\ndrm-total-cycles-rcs:\t{clock}\n"
+            );
+            let mut counters = Counters::new();
+            count(&properties, 42, &mut counters);
+            counters
+        };
+        let uses = compare(&read(100, 7000), &read(350, 8000), Duration::from_secs(2));
+        assert_eq!(uses, [GpuUse { process: Some(42), load: 0.25 }]);
     }
 
     #[test]

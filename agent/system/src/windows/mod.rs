@@ -1,6 +1,7 @@
 //! Windows.
 
 mod gpu;
+mod logoff;
 mod power;
 mod service;
 mod sessions;
@@ -12,15 +13,22 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Foundation::{FILETIME, RECT};
+use windows_sys::Win32::Graphics::Gdi::{
+    GetMonitorInfoW, MONITOR_DEFAULTTONEAREST, MONITORINFO, MonitorFromWindow,
+};
 use windows_sys::Win32::Networking::WinSock::*;
 use windows_sys::Win32::System::LibraryLoader::*;
 use windows_sys::Win32::System::SystemInformation::GetTickCount;
 use windows_sys::Win32::System::Threading::*;
 use windows_sys::Win32::UI::Input::KeyboardAndMouse::{GetLastInputInfo, LASTINPUTINFO};
 use windows_sys::Win32::UI::Shell::*;
+use windows_sys::Win32::UI::WindowsAndMessaging::{
+    GetClassNameW, GetForegroundWindow, GetWindowRect,
+};
 use windows_sys::core::BOOL;
 
+pub use self::logoff::on_logoff;
 pub use self::power::{stay_awake, time_asleep};
 pub use self::stdout::take_stdout;
 use crate::{CpuTime, Screen, Sensor, Sensors};
@@ -78,12 +86,36 @@ fn screen() -> Result<Screen> {
     // SAFETY: it writes only the state.
     let status = unsafe { SHQueryUserNotificationState(&mut state) };
     ensure!(status >= 0, "Windows does not say what the screen shows (error {status:#x})");
-    let is_full =
-        [QUNS_BUSY, QUNS_RUNNING_D3D_FULL_SCREEN, QUNS_PRESENTATION_MODE].contains(&state);
+    // An overlay, such as NVIDIA's, can leave the state at `QUNS_BUSY` for good.
+    let is_full = [QUNS_RUNNING_D3D_FULL_SCREEN, QUNS_PRESENTATION_MODE].contains(&state)
+        || (state == QUNS_BUSY && foreground_fills_screen());
     Ok(Screen {
         is_locked: state == QUNS_NOT_PRESENT,
         is_watched: is_full || power::is_screen_kept_on(),
     })
+}
+
+fn foreground_fills_screen() -> bool {
+    let mut bounds = RECT::default();
+    let mut monitor = MONITORINFO { cbSize: size_of::<MONITORINFO>() as u32, ..Default::default() };
+    let mut class = [0; 16];
+    // SAFETY: each call writes only the structure or the buffer whose size it is told. A bad handle is only an error.
+    let (is_known, length) = unsafe {
+        let window = GetForegroundWindow();
+        let is_known = GetWindowRect(window, &mut bounds) != 0
+            && GetMonitorInfoW(MonitorFromWindow(window, MONITOR_DEFAULTTONEAREST), &mut monitor)
+                != 0;
+        (is_known, GetClassNameW(window, class.as_mut_ptr(), class.len() as i32))
+    };
+    let is_desktop =
+        matches!(&*String::from_utf16_lossy(&class[..length as usize]), "Progman" | "WorkerW");
+    let screen = monitor.rcMonitor;
+    let covers_width = bounds.left <= screen.left && bounds.right >= screen.right;
+    is_known
+        && !is_desktop
+        && covers_width
+        && bounds.top <= screen.top
+        && bounds.bottom >= screen.bottom
 }
 
 fn metered() -> Result<bool> {

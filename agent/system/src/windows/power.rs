@@ -1,13 +1,18 @@
 //! The battery, sleep, and staying awake.
 
+use std::os::windows::io::{FromRawHandle, OwnedHandle};
 use std::ptr::null;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
+use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
 use windows_sys::Win32::System::Power::*;
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
+use windows_sys::Win32::System::Threading::{
+    POWER_REQUEST_CONTEXT_SIMPLE_STRING, REASON_CONTEXT, REASON_CONTEXT_0,
+};
 use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
+use windows_sys::w;
 
 use super::check;
 
@@ -26,15 +31,23 @@ pub fn is_screen_kept_on() -> bool {
     state & ES_DISPLAY_REQUIRED != 0
 }
 
-/// Windows ties the request to a thread, so one is started that lives until the guard is dropped.
+/// The requests end when the guard closes their handle.
 pub fn stay_awake() -> Result<Box<dyn Send>> {
-    let (guard, dropped) = mpsc::channel::<()>();
-    std::thread::Builder::new().spawn(move || {
-        // SAFETY: it takes no pointer.
-        unsafe { SetThreadExecutionState(ES_CONTINUOUS | ES_SYSTEM_REQUIRED) };
-        dropped.recv().ok();
-    })?;
-    Ok(Box::new(guard))
+    let reason = REASON_CONTEXT {
+        Version: 0,
+        Flags: POWER_REQUEST_CONTEXT_SIMPLE_STRING,
+        Reason: REASON_CONTEXT_0 { SimpleReasonString: w!("idlegrid is computing").cast_mut() },
+    };
+    // SAFETY: the text is static and is only read. The handle is checked, and nothing else owns it.
+    unsafe {
+        let request = PowerCreateRequest(&reason);
+        check((request != INVALID_HANDLE_VALUE).into())?;
+        let guard = OwnedHandle::from_raw_handle(request);
+        check(PowerSetRequest(request, PowerRequestSystemRequired))?;
+        // Without this, Modern Standby suspends programs once the screen is off.
+        PowerSetRequest(request, PowerRequestExecutionRequired);
+        Ok(Box::new(guard))
+    }
 }
 
 pub fn time_asleep() -> Duration {

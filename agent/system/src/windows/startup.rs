@@ -74,6 +74,9 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
             .map(quote)
             .collect::<Vec<_>>()
             .join(" ");
+        // A console program that Windows starts gets a window, unless it has a console with none.
+        let system = std::env::var("SystemRoot").unwrap_or(r"C:\Windows".into());
+        let command = format!(r"{system}\System32\conhost.exe --headless {command}");
         return Ok(CURRENT_USER.create(RUN_KEY)?.set_string(&entry.name, command)?);
     }
     let manager = manager()?;

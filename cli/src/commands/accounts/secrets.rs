@@ -5,14 +5,14 @@ use clap::{Args, Subcommand};
 use idlegrid_api::spec::{Owner, SiteName};
 use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
 use idlegrid_client::rest::Method;
-use idlegrid_common::SecretId;
+use idlegrid_common::{JoinLink, SecretId};
 use idlegrid_console::{Outcome, note};
 use idlegrid_runner::flags::RemoteFlags;
-use idlegrid_runner::terminal::{listing, printable};
+use idlegrid_runner::terminal::{listing, printable, printable_lines};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::commands::join_advice::TRUSTED_LINK_WARNING;
+use crate::commands::join_advice::{TRUSTED_LINK_WARNING, lines_to_paste};
 
 /// One kind of secret, as the flags that create one.
 pub trait SecretKind: Args {
@@ -60,13 +60,16 @@ pub struct Link {
     /// For an admin's own PCs only: they get every job, and are hardly checked
     #[arg(long)]
     trusted: bool,
+    /// For an admin: for anybody. Each who uses it gets an account and credit of their own
+    #[arg(long, conflicts_with_all = ["trusted", "volunteer"])]
+    public: bool,
     /// For an admin: the volunteer whose link it is to be, who needs no account beforehand
     #[arg(long = "for", value_name = "NAME", conflicts_with = "trusted")]
     volunteer: Option<Owner>,
     /// Let --for name an owner or an admin, or an account whose name has other capitals
     #[arg(long, requires = "volunteer")]
     existing: bool,
-    /// For an admin: the site of its PCs, such as a room whose power is capped
+    /// For an admin: the site of its PCs, such as a room with limits or a power cap of its own
     #[arg(long, value_name = "NAME")]
     site: Option<SiteName>,
 }
@@ -99,6 +102,7 @@ impl SecretKind for Link {
         NewLink {
             name: self.name,
             trusted: self.trusted,
+            public: self.public,
             volunteer: self.volunteer,
             existing: self.existing,
             site: self.site,
@@ -106,14 +110,17 @@ impl SecretKind for Link {
     }
 
     fn advice(made: &Secret) -> String {
+        let lender = if made.public { "a new volunteer each" } else { &made.account };
         let untrusted = format!(
-            "PCs that use this link are lent by {}, and their results are checked. They get only jobs with \
-             --hosts any, unless `idlegrid settings --hosts any` has made that the default.",
-            made.account
+            "PCs that use this link are lent by {lender}, and their results are checked. They get only jobs with \
+             --hosts any, unless `idlegrid settings --hosts any` has made that the default."
         );
+        let link = made.secret.as_deref().and_then(|link| link.parse::<JoinLink>().ok());
+        let lines = link.map(|link| lines_to_paste(&link.server, &link.to_string(), made.trusted));
         format!(
-            "{} On each, run `idlegrid-agent join \"LINK\"`.",
-            if made.trusted { TRUSTED_LINK_WARNING } else { &untrusted }
+            "{}\nThe link opens in a browser. Or paste one line on each PC.\n\n{}",
+            if made.trusted { TRUSTED_LINK_WARNING } else { &untrusted },
+            lines.unwrap_or_default()
         )
     }
 }
@@ -146,7 +153,7 @@ impl<K: SecretKind> Secrets<K> {
             Action::Create(flags) => {
                 let made: Secret =
                     client.send(Method::POST, K::PATH, &flags.request_body()).await?;
-                note(printable(&K::advice(&made)));
+                note(printable_lines(&K::advice(&made)));
                 Outcome {
                     text: printable(made.secret.as_deref().context("the server sent no secret")?),
                     json: json!(made),
@@ -166,6 +173,7 @@ fn row(secret: &Secret) -> [String; 5] {
         made.map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string());
     let remark =
         secret.role.map(|role| role.to_string()).or(secret.trusted.then(|| "trusted".into()));
+    let remark = remark.or(secret.public.then(|| "public".into()));
     let site = secret.site.as_ref().map(|site| format!("site {site}"));
     [
         secret.name.clone(),

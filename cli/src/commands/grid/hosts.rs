@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::SiteName;
-use idlegrid_api::{HostChange, HostState, HostStatus};
+use idlegrid_api::spec::{Owner, SiteName};
+use idlegrid_api::{Alert, HostChange, HostState, HostStatus};
 use idlegrid_client::rest::Method;
+use idlegrid_common::protocol::UpdateStage;
 use idlegrid_common::{HostId, words};
 use idlegrid_console::Outcome;
 use idlegrid_runner::flags::RemoteFlags;
-use idlegrid_runner::terminal::{advice_below, listing};
+use idlegrid_runner::terminal::{advice_below, listing, print_warnings};
 use serde_json::json;
+
+use super::host_details;
 
 #[derive(Args)]
 pub struct Hosts {
@@ -27,6 +30,26 @@ pub struct Hosts {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Show all that is known of a host, with what `doctor` finds on a trusted PC
+    Show {
+        /// The host's number
+        id: HostId,
+    },
+    /// Show the end of a trusted PC's log
+    Logs {
+        /// The host's number
+        id: HostId,
+        /// How many lines
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 40)]
+        lines: usize,
+    },
+    /// Give a host a name that stays
+    Rename {
+        /// The host's number
+        id: HostId,
+        /// Its new name
+        name: Owner,
+    },
     /// Give a host no work; its agent stays joined, and waits
     Disable {
         /// The host's number
@@ -37,7 +60,7 @@ enum Action {
         /// The host's number
         id: HostId,
     },
-    /// Move a host to a site, whose cap it then counts towards
+    /// Move a host to a site, whose limits and power cap then apply to it
     Site {
         /// The host's number
         id: HostId,
@@ -64,6 +87,9 @@ impl Hosts {
                 let mut hosts: Vec<HostStatus> = client.get_all("hosts").await?;
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
+                // Only an admin has alerts.
+                let alerts: Vec<Alert> = client.get("alerts").await.unwrap_or_default();
+                print_warnings(&Vec::from_iter(alerts.into_iter().map(|alert| alert.text)));
                 let heading = [
                     "name", "host", "lent by", "standing", "credit", "blocks", "pending",
                     "refused", "release", "state", "site", "energy", "notes",
@@ -73,6 +99,15 @@ impl Hosts {
                         + &advice_below(hosts.iter().flat_map(|host| &host.reason)),
                     json: json!({"hosts": hosts}),
                 }
+            }
+            Some(Action::Show { id }) => host_details::show(&client, id).await?,
+            Some(Action::Logs { id, lines }) => host_details::logs(&client, id, lines).await?,
+            Some(Action::Rename { id, name }) => {
+                let text = format!("Host {id} is called {name}");
+                let change = HostChange { name: Some(name), ..HostChange::default() };
+                let host: HostStatus =
+                    client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
+                Outcome { text, json: json!(host) }
             }
             Some(action @ (Action::Disable { id } | Action::Enable { id })) => {
                 let is_disabled = matches!(action, Action::Disable { .. });
@@ -112,6 +147,11 @@ fn row(host: &HostStatus) -> [String; 13] {
             .find_map(|it| Some(format!("refuses programs: {}", it.program_problem.as_ref()?))),
         (host.strikes > 0).then(|| words::count(host.strikes, "strike")),
         host.outdated.then(|| "outdated".to_owned()),
+        host.agent
+            .as_ref()
+            .and_then(|agent| agent.update.as_ref())
+            .filter(|it| it.stage != UpdateStage::Installed)
+            .map(ToString::to_string),
         host.copy_of.map(|original| format!("copied from {original}")),
     ];
     let remarks: Vec<_> =

@@ -108,7 +108,7 @@ impl Demo {
                 "    export IDLEGRID_SERVER={} IDLEGRID_TOKEN={}\n",
                 grid.join_link.server, grid.admin_token
             ));
-            note(join_commands(&grid.join_link.to_string()));
+            note(join_commands(&grid.join_link.server, &grid.join_link.to_string()));
             stop.cancelled().await;
         }
         grid.stop().await;

@@ -9,7 +9,9 @@ use clap::{Args, ValueEnum};
 use idlegrid_api::Role;
 use idlegrid_common::ByteSize;
 use idlegrid_console::{Outcome, UsageError, note, say};
-use idlegrid_server::{Config, Mailer, Places, Server, Timing, Transport, keep_files_private};
+use idlegrid_server::{
+    Authority, Config, Mailer, Places, Server, Timing, Transport, keep_files_private,
+};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -18,6 +20,7 @@ use tracing_subscriber::prelude::*;
 use super::storage_flags::StorageFlags;
 use crate::commands::join_advice::{join_commands, quoted};
 
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 const ADVANCED: &str = "Advanced";
 const EMAIL: &str = "Email";
 const LOG: &str = "Log";
@@ -40,7 +43,7 @@ pub struct Serve {
     open_signup: Option<Role>,
     #[command(flatten)]
     encryption: Encryption,
-    /// The mail server for jobs' notifications, as smtps://USER:PASSWORD@HOST or smtp://HOST:587
+    /// The mail server for notifications and alerts, as smtps://USER:PASSWORD@HOST or smtp://HOST:587
     #[arg(long, value_name = "URL", requires = "mail_from", hide_env_values = true, help_heading = EMAIL)]
     smtp: Option<String>,
     /// The address that those come from
@@ -86,6 +89,15 @@ struct Encryption {
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Get and renew a certificate from Let's Encrypt, and agree to its terms. It must reach this server on port 443
+    #[arg(long, group = "transport", requires = "public_url")]
+    acme: bool,
+    /// An address to which the authority may write
+    #[arg(long, value_name = "ADDRESS", requires = "acme")]
+    acme_email: Option<String>,
+    /// The ACME directory of another authority
+    #[arg(long, value_name = "URL", requires = "acme")]
+    acme_directory: Option<String>,
     /// Leave TLS to a reverse proxy, and believe its X-Forwarded-For
     #[arg(long, group = "transport", requires = "public_url")]
     behind_proxy: bool,
@@ -99,6 +111,10 @@ impl From<Encryption> for Transport {
         match flags.tls_cert.zip(flags.tls_key) {
             Some((chain, key)) => Self::Given(chain, key),
             None if flags.tls => Self::Generated,
+            None if flags.acme => Self::Acme(Authority {
+                directory: flags.acme_directory.unwrap_or(LETS_ENCRYPT.into()),
+                contact: flags.acme_email,
+            }),
             None if flags.behind_proxy => Self::Proxied,
             None if flags.plain_http => Self::Plain,
             None => Self::Auto,
@@ -204,10 +220,10 @@ fn print_instructions(server: &Server, data: &Path) -> Result<()> {
         "To be its admin in a terminal on this PC, and for a new link to the pages, run:\n\n    {login}\n    idlegrid open\n"
     ));
     if is_terminal {
-        say(join_commands(&server.join_link.to_string()));
+        say(join_commands(&server.join_link.server, &server.join_link.to_string()));
     } else {
         say(format_args!("Below, LINK is the link in {}.", data.join("join.url").display()));
-        say(join_commands("LINK"));
+        say(join_commands(&server.join_link.server, "LINK"));
     }
     Ok(())
 }

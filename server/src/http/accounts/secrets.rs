@@ -75,7 +75,7 @@ pub async fn revoke_token(
 /// Make a join link.
 ///
 /// Any number of PCs can join with it, and all count as one volunteer's. Those of a trusted link count as
-/// independent, get every job, and are hardly checked.
+/// independent, get every job, and are hardly checked. A public link gives each who uses it an account of their own.
 #[utoipa::path(post, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), params(Idempotency), request_body = NewLink,
     responses(
         (status = CREATED, description = "The link, in `secret`", body = Secret),
@@ -87,10 +87,14 @@ pub async fn create_link(
     Idempotency { key }: Idempotency,
     JsonBody(link): JsonBody<NewLink>,
 ) -> Issued {
-    let NewLink { name, trusted, volunteer, existing, site } = link;
-    if person.role != Role::Admin && (trusted || volunteer.is_some() || site.is_some()) {
+    let NewLink { name, trusted, public, volunteer, existing, site } = link;
+    if person.role != Role::Admin && (trusted || public || volunteer.is_some() || site.is_some()) {
         return Err(ApiError::Forbidden(
-            "only an admin can make a trusted link, or one for somebody else or for a site".into(),
+            "only an admin can make a trusted link, a public one, or one for somebody else or for a site".into(),
+        ));
+    } else if public && (trusted || volunteer.is_some()) {
+        return Err(ApiError::Malformed(
+            "a public link is for anybody, and so is neither trusted nor one volunteer's".into(),
         ));
     }
     require_room(&app, &person, Purpose::Link).await?;
@@ -121,13 +125,10 @@ pub async fn create_link(
         }
     };
     let secret = NewSecret {
-        holder: &holder,
-        purpose: Purpose::Link,
-        name: name.into(),
         is_trusted: trusted,
+        is_public: public,
         site,
-        gives: None,
-        parent: None,
+        ..NewSecret::plain(&holder, Purpose::Link, name.into())
     };
     issue(&app, secret, key).await
 }
@@ -172,22 +173,11 @@ pub async fn create_invitation(
     Idempotency { key }: Idempotency,
     JsonBody(NewInvitation { name, role }): JsonBody<NewInvitation>,
 ) -> Issued {
-    let holder = &admin;
-    let purpose = Purpose::Invitation;
-    issue(
-        &app,
-        NewSecret {
-            holder,
-            purpose,
-            name: name.into(),
-            is_trusted: false,
-            site: None,
-            gives: Some(role),
-            parent: None,
-        },
-        key,
-    )
-    .await
+    let secret = NewSecret {
+        gives: Some(role),
+        ..NewSecret::plain(&admin, Purpose::Invitation, name.into())
+    };
+    issue(&app, secret, key).await
 }
 
 /// List invitations, oldest first.
@@ -226,15 +216,15 @@ pub async fn issue_token(
 }
 
 fn new_token_of(holder: &Person, name: String, parent: Option<Parent>) -> NewSecret<'_> {
-    let purpose = Purpose::Token;
-    NewSecret { holder, purpose, name, is_trusted: false, site: None, gives: None, parent }
+    NewSecret { parent, ..NewSecret::plain(holder, Purpose::Token, name) }
 }
 
 /// Makes a secret, unless a recent call with the same `Idempotency-Key` has made it.
 async fn issue(app: &App, secret: NewSecret<'_>, key: Option<String>) -> Issued {
-    let NewSecret { holder, purpose, name, is_trusted, site, gives, .. } = &secret;
-    let call =
-        key.map(|key| json!([key, holder.id, purpose.to_string(), name, is_trusted, site, gives]));
+    let NewSecret { holder, purpose, name, is_trusted, is_public, site, gives, .. } = &secret;
+    let call = key.map(|key| {
+        json!([key, holder.id, purpose.to_string(), name, is_trusted, is_public, site, gives])
+    });
     let made = match call.map(|call| Digest::of(call.to_string().as_bytes())) {
         Some(call) => app.recent_secrets.get_or_make(call, make(app, secret)).await?,
         None => make(app, secret).await?,
@@ -242,10 +232,14 @@ async fn issue(app: &App, secret: NewSecret<'_>, key: Option<String>) -> Issued 
     Ok((StatusCode::CREATED, Json(made)))
 }
 
-async fn make(app: &App, secret: NewSecret<'_>) -> anyhow::Result<Secret> {
+pub async fn make(app: &App, secret: NewSecret<'_>) -> anyhow::Result<Secret> {
     let purpose = secret.purpose;
     let server = app.settings.join_link.server.clone();
-    let token = if secret.is_trusted { new_trusted_token() } else { new_token() }?;
+    let token = match secret {
+        NewSecret { is_trusted: true, .. } => new_trusted_token()?,
+        NewSecret { is_public: true, .. } => format!("{}{}", JoinLink::PUBLIC, new_token()?),
+        _ => new_token()?,
+    };
     let stored = app.grid.store.add_secret(secret, Digest::of(token.as_bytes())).await?;
     let kind = if stored.trusted { "trusted " } else { "" };
     tracing::info!(

@@ -87,7 +87,9 @@ impl Authenticator {
         let kinds: &[_] = match parts.uri.path().strip_prefix("/api/v1/").unwrap_or_default() {
             "agent/join" => &[Credential::Link],
             path if path.starts_with("agent/") => &[Credential::HostSecret],
-            path if path.starts_with("builds/") => return self.admit_unauthenticated(parts),
+            path if path.starts_with("builds/") || path.starts_with("install/") => {
+                return self.admit_unauthenticated(parts);
+            }
             _ => &[Credential::Token, Credential::Link],
         };
         for &kind in kinds {

@@ -30,6 +30,8 @@ pub struct Caller {
     pub host: Option<Host>,
     /// Whether it is a trusted link, or a trusted host.
     pub is_trusted: bool,
+    /// Whether it is a public link. Its holder is then anybody, and not `person`.
+    pub is_public: bool,
     /// The site of the link, or of the host.
     pub site: Option<SiteName>,
 }
@@ -68,7 +70,9 @@ impl CallerCache {
         if let Some(caller) = self.known().get(&(kind, secret)) {
             return Ok(Some(Arc::clone(caller)));
         }
-        let root = |is_trusted| Some(SecretOwner { account: ROOT, is_trusted, site: None });
+        let root = |is_trusted| {
+            Some(SecretOwner { account: ROOT, is_trusted, is_public: false, site: None })
+        };
         let (holder, host) = match kind {
             Credential::Token if secret == self.admin_token => (root(false), None),
             Credential::Link if secret == self.join_token => (root(true), None),
@@ -79,11 +83,13 @@ impl CallerCache {
                 (host.as_ref().map(owner_of), host)
             }
         };
-        let Some(SecretOwner { account, is_trusted, site }) = holder else { return Ok(None) };
+        let Some(SecretOwner { account, is_trusted, is_public, site }) = holder else {
+            return Ok(None);
+        };
         let caller = store
             .person(account)
             .await?
-            .map(|person| Arc::new(Caller { person, host, is_trusted, site }));
+            .map(|person| Arc::new(Caller { person, host, is_trusted, is_public, site }));
         self.known().extend(caller.clone().map(|caller| ((kind, secret), caller)));
         Ok(caller)
     }
@@ -103,12 +109,12 @@ impl CallerCache {
     async fn read_hosts(&self, store: &Store) -> Result<()> {
         let mut people = HashMap::new();
         for (secret, host) in store.recent_hosts(MAX_PRELOADED).await? {
-            let SecretOwner { account, is_trusted, site } = owner_of(&host);
+            let SecretOwner { account, is_trusted, is_public, site } = owner_of(&host);
             if let Entry::Vacant(place) = people.entry(account) {
                 place.insert(store.person(account).await?);
             }
             let Some(person) = people[&account].clone() else { continue };
-            let caller = Caller { person, host: Some(host), is_trusted, site };
+            let caller = Caller { person, host: Some(host), is_trusted, is_public, site };
             self.known().insert((Credential::HostSecret, secret), Arc::new(caller));
         }
         Ok(())
@@ -151,5 +157,10 @@ impl CallerCache {
 }
 
 fn owner_of(host: &Host) -> SecretOwner {
-    SecretOwner { account: host.account, is_trusted: host.is_trusted(), site: host.site.clone() }
+    SecretOwner {
+        account: host.account,
+        is_trusted: host.is_trusted(),
+        is_public: false,
+        site: host.site.clone(),
+    }
 }

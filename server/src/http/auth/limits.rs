@@ -74,6 +74,10 @@ pub struct Limits {
     pub downloads: RateLimiter<HostId>,
     /// Enrolling a host writes to the database, at no cost to the caller.
     pub new_hosts: RateLimiter<AccountId>,
+    /// The accounts that public links make.
+    pub new_volunteers: RateLimiter<Origin>,
+    /// What a volunteer's agent says of itself is stored whenever it changes.
+    pub check_ins: RateLimiter<HostId>,
     /// A change of a host's release also writes to the database.
     pub upgrades: RateLimiter<HostId>,
     /// Lines in the log. The key is whether the call failed, so that neither sort crowds out the other.
@@ -103,6 +107,16 @@ impl Default for Limits {
                 2000,
                 Duration::from_secs(60),
                 "this account has had too many new hosts",
+            ),
+            new_volunteers: RateLimiter::new(
+                60,
+                Duration::from_secs(600),
+                "too many volunteers have come from this address",
+            ),
+            check_ins: RateLimiter::new(
+                200,
+                Duration::from_secs(5),
+                "this host checks in too often",
             ),
             upgrades: RateLimiter::new(
                 5,

@@ -92,6 +92,11 @@ extractor!(Lender, |parts, app| match person(parts, app, Role::Volunteer).await 
     Err(no_token @ ApiError::Unauthorised(_)) =>
         match LinkHolder::from_request_parts(parts, app).await {
             Err(ApiError::Unauthorised(_)) => Err(no_token),
+            Ok(LinkHolder(link)) if link.is_public => {
+                Err(ApiError::Forbidden(
+                    "a public link is nobody's own; use the link that it gave you".into(),
+                ))
+            }
             link => Ok(Self { person: link?.0.person.clone(), has_only_link: true }),
         },
     person => Ok(Self { person: person?, has_only_link: false }),
@@ -113,7 +118,7 @@ extractor!(Host, |parts, app| {
         release(parts).filter(|&release| host.release.as_deref() != Some(release))
         && app.authenticator.limits.upgrades.check(&host.id).is_ok()
     {
-        app.grid.store.set_release(host.id, release).await?;
+        app.grid.store.set_host_release(host.id, release).await?;
         app.authenticator.callers.set_release(secret, release).await;
         host.release = Some(release.to_owned());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use idlegrid_api::{FleetStatus, HostChange, HostState, HostStatus, Page};
+use idlegrid_api::{FleetStatus, HostChange, HostDiagnosis, HostState, HostStatus, Page, Trust};
 use idlegrid_common::HostId;
 use serde::Deserialize;
 use serde_json::json;
@@ -22,6 +22,7 @@ use crate::store::{Host, HostFilter, Person};
 
 const DEFAULT_SPAN: u32 = 600;
 const MAX_SPAN: u32 = 24 * 3600;
+const DIAGNOSIS_WAIT: Duration = Duration::from_secs(25);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -95,7 +96,7 @@ pub async fn get_host(
     status(&app, visible(&app, &person, id).await?.id).await
 }
 
-/// Disable a host, enable it again, or move it to a site.
+/// Disable a host, enable it again, rename it, or move it to a site.
 ///
 /// A disabled host loses its leases and gets no more. Its agent stays joined, and waits.
 #[utoipa::path(patch, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = ["admin"])),
@@ -114,11 +115,16 @@ pub async fn change_host(
 ) -> Result<Json<HostStatus>, ApiError> {
     let _editing = app.edit_lock.lock().await;
     let host = visible(&app, &admin, id).await?;
-    let present = json!({"disabled": host.is_disabled, "site": host.site});
+    let present = json!({"name": host.name, "disabled": host.is_disabled, "site": host.site});
     change.expect.check(&present, &json!(change)).map_err(ApiError::Conflict)?;
-    let HostChange { disabled, site, .. } = change;
+    let HostChange { name, disabled, site, .. } = change;
     let changer = Arc::clone(&app);
     run_to_completion(async move {
+        if let Some(name) = name {
+            changer.grid.store.rename_host(id, &name.to_string()).await?;
+            changer.authenticator.callers.forget_host_by_id(host.id).await;
+            tracing::info!("{} named host {id} {name}", admin.name);
+        }
         if let Some(site) = site {
             changer.grid.store.set_site(id, site.as_ref()).await?;
             changer.authenticator.callers.forget_host_by_id(host.id).await;
@@ -180,6 +186,35 @@ pub async fn pardon_host(
     app.grid.commits.flush_verdicts().await?;
     tracing::info!("{} pardoned host {id}", admin.name);
     status(&app, id).await
+}
+
+/// Ask a trusted PC for `doctor`'s findings and its log.
+///
+/// This waits up to 25 seconds for a PC that is in touch, and otherwise returns its last answer.
+#[utoipa::path(post, path = "/api/v1/hosts/{id}/diagnosis", tag = "hosts", security(("api_token" = ["admin"])),
+    params(("id" = u64, Path, description = "The host")),
+    responses(
+        (status = OK, description = "Its latest answer", body = HostDiagnosis),
+        (status = NOT_FOUND, description = "There is no such host"),
+        (status = CONFLICT, description = "It is a volunteer's, or its agent is too old"),
+    ))]
+pub async fn diagnose_host(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<HostId>,
+) -> Result<Json<HostDiagnosis>, ApiError> {
+    let Json(host) = status(&app, id).await?;
+    if !host.agent.is_some_and(|agent| agent.is_managed) {
+        return Err(ApiError::Conflict(match host.trust {
+            Trust::Trusted => {
+                format!("the agent of host {id} has not run yet, or is too old to be asked")
+            }
+            _ => format!("host {id} is a volunteer's, whose findings and log stay on their PC"),
+        }));
+    }
+    let is_away = matches!(host.state, HostState::Offline | HostState::Left);
+    let patience = if is_away { Duration::ZERO } else { DIAGNOSIS_WAIT };
+    Ok(Json(app.grid.management.diagnoses.ask(id, patience).await?))
 }
 
 /// Get the calling host, with its credit.

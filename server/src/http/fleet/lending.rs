@@ -1,57 +1,26 @@
 //! What somebody needs in order to lend a PC, and what they see of it afterwards.
 
-use std::io::{self, ErrorKind, SeekFrom};
-use std::path::Path as FilePath;
-use std::time::UNIX_EPOCH;
-
 use axum::Json;
-use axum::body::Body;
-use axum::extract::{Path, Query, State};
-use axum::http::HeaderMap;
-use axum::http::header::CONTENT_DISPOSITION;
-use axum::response::IntoResponse;
-use futures_util::TryFutureExt;
-use idlegrid_api::spec::KindName;
-use idlegrid_api::{Build, GridInfo, HostState, HostStatus, Lending, LendingChange, Page};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
-use tokio::task::spawn_blocking;
-use tokio_util::io::ReaderStream;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use idlegrid_api::spec::{KindName, Owner};
+use idlegrid_api::{
+    GridInfo, HostState, HostStatus, Lending, LendingChange, NewVolunteer, Page, Role, Secret,
+};
 
+use super::install;
 use crate::api_error::ApiError;
-use crate::http::auth::{Lender, Unauthenticated};
+use crate::data_folder::new_token;
+use crate::http::accounts::secrets;
+use crate::http::auth::caller_cache::Caller;
+use crate::http::auth::{Lender, LinkHolder};
 use crate::http::wire::body::JsonBody;
-use crate::http::wire::download;
-use crate::http::wire::download::File;
 use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
-use crate::store::{HostFilter, Person};
+use crate::listener::Origin;
+use crate::store::{Admission, HostFilter, NewSecret, Person, Purpose};
 
-const MAX_BUILDS: usize = 100;
 const OWN_HOSTS: u32 = 100;
-
-/// The files in a folder, except hidden ones.
-fn builds_in(folder: &FilePath) -> io::Result<Vec<Build>> {
-    let entries = match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let build = |entry: std::fs::DirEntry| {
-        let name = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.'))?;
-        Some(Build {
-            name,
-            bytes: entry.path().metadata().ok().filter(|metadata| metadata.is_file())?.len(),
-        })
-    };
-    let mut builds: Vec<_> = entries.flatten().filter_map(build).take(MAX_BUILDS).collect();
-    builds.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(builds)
-}
-
-/// The agent's builds that can be downloaded. An unreadable folder counts as empty, so that the pages still work.
-async fn builds(app: &App) -> anyhow::Result<Vec<Build>> {
-    let folder = app.settings.downloads.clone();
-    Ok(spawn_blocking(move || builds_in(&folder)).await?.unwrap_or_default())
-}
 
 /// Get what anybody may know of the grid.
 #[utoipa::path(get, path = "/api/v1/grid", tag = "lending", security(),
@@ -64,46 +33,56 @@ pub async fn get_grid(State(app): AppState) -> Result<Json<GridInfo>, ApiError> 
         open_signup: app.settings.open_signup,
         hosts: app.grid.settings.get().hosts,
         kinds: KindName::offered().map(|kind| kind.to_string()).collect(),
-        builds: builds(&app).await?,
+        builds: install::builds(&app).await?.into_iter().map(|file| file.build).collect(),
+        install: app.settings.join_link.server.install_lines(),
     }))
 }
 
-/// Download a build of the agent.
-#[utoipa::path(get, path = "/api/v1/builds/{name}", tag = "lending", security(),
-    params(("name" = String, Path, description = "Its name among the grid's `builds`")),
+/// Make a volunteer's account, through a public link.
+///
+/// The account has no password. Its own join link shows its hosts and its credit.
+#[utoipa::path(post, path = "/api/v1/lending/volunteers", tag = "lending", security(("join_token" = [])),
+    request_body = NewVolunteer,
     responses(
-        (status = OK, description = "The file", body = File, content_type = "application/octet-stream"),
-        (status = PARTIAL_CONTENT, description = "Part of it, for a `Range`", body = File, content_type = "application/octet-stream"),
-        (status = NOT_FOUND, description = "There is no such build"),
+        (status = CREATED, description = "The volunteer's own link, in `secret`", body = Secret),
+        (status = FORBIDDEN, description = "The link is not a public one"),
+        (status = CONFLICT, description = "The name is taken"),
     ))]
-pub async fn get_build(
+pub async fn create_volunteer(
     State(app): AppState,
-    _: Unauthenticated,
-    Path(name): Path<String>,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, ApiError> {
-    // Only a name that the folder lists is ever joined to its path.
-    if builds(&app).await?.iter().all(|build| build.name != name) {
-        return Err(ApiError::NotFound(format!("there is no build {name:?}")));
+    origin: Origin,
+    LinkHolder(link): LinkHolder,
+    JsonBody(NewVolunteer { name }): JsonBody<NewVolunteer>,
+) -> Result<(StatusCode, Json<Secret>), ApiError> {
+    Ok((StatusCode::CREATED, Json(add_volunteer(&app, origin, &link, name).await?.1)))
+}
+
+/// Makes an account for somebody who has a public link, and a join link of their own.
+pub async fn add_volunteer(
+    app: &App,
+    origin: Origin,
+    link: &Caller,
+    name: Option<Owner>,
+) -> Result<(Person, Secret), ApiError> {
+    if !link.is_public {
+        return Err(ApiError::Forbidden("only a public link makes accounts".into()));
     }
-    let mut file = tokio::fs::File::open(app.settings.downloads.join(&name))
-        .await
-        .map_err(anyhow::Error::from)?;
-    let metadata = file.metadata().await.map_err(anyhow::Error::from)?;
-    let changed = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let version = format!("{}-{}", metadata.len(), changed.unwrap_or_default().as_nanos());
-    let reply =
-        download::ranged(&headers, metadata.len(), &version, "application/octet-stream", |range| {
-            let part = async move {
-                file.seek(SeekFrom::Start(range.start)).await?;
-                io::Result::Ok(ReaderStream::with_capacity(
-                    file.take(range.end - range.start),
-                    64 << 10,
-                ))
-            };
-            Body::from_stream(part.try_flatten_stream())
-        });
-    Ok(([(CONTENT_DISPOSITION, download::attachment(&name))], reply))
+    app.authenticator.limits.new_volunteers.check(&origin)?;
+    let name = match name {
+        Some(name) => name,
+        None => format!("volunteer-{:.8}", new_token()?).parse().map_err(anyhow::Error::from)?,
+    };
+    let added = app.grid.store.add_account(&name, "", Admission::As(Role::Volunteer)).await?;
+    let taken = format!(
+        "name: the name {name} is taken; if it is yours, use the link that you were given then"
+    );
+    let person = added.map_err(|_| ApiError::Conflict(taken))?;
+    let own = NewSecret {
+        site: link.site.clone(),
+        ..NewSecret::plain(&person, Purpose::Link, "My PCs".into())
+    };
+    let own = secrets::make(app, own).await?;
+    Ok((person, own))
 }
 
 /// Get the caller's hosts and credit, and the leaderboard.

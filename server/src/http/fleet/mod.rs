@@ -2,5 +2,8 @@
 
 pub mod blenders;
 pub mod hosts;
+pub mod install;
 pub mod lending;
+pub mod management;
 pub mod power;
+pub mod releases;

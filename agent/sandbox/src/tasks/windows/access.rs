@@ -8,13 +8,13 @@ use std::io;
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use windows_sys::Win32::Foundation::LocalFree;
 use windows_sys::Win32::Security::Authorization::*;
 use windows_sys::Win32::Security::*;
 use windows_sys::Win32::Storage::FileSystem::{
     DELETE, FILE_ALL_ACCESS, FILE_GENERIC_EXECUTE, FILE_GENERIC_READ, FILE_GENERIC_WRITE,
 };
 
+use crate::access_list::{DACL, add_rights};
 use crate::system::{check, wide};
 use crate::tasks::{Confinement, Folders};
 
@@ -69,56 +69,29 @@ fn parse_id(text: &str) -> io::Result<PSID> {
 
 /// Gives a container, or a capability, some rights to a folder, and to all that is or will be in it.
 fn allow(holder: PSID, folder: &Path, rights: u32) -> io::Result<()> {
-    let succeeded = |code: u32| {
-        if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code.cast_signed())) }
-    };
     let path = wide(folder.as_os_str());
-    let entry = EXPLICIT_ACCESS_W {
-        grfAccessPermissions: rights,
-        grfAccessMode: GRANT_ACCESS,
-        grfInheritance: SUB_CONTAINERS_AND_OBJECTS_INHERIT,
-        Trustee: TRUSTEE_W {
-            TrusteeForm: TRUSTEE_IS_SID,
-            ptstrName: holder.cast(),
-            ..Default::default()
-        },
-    };
-    let [mut old, mut new] = [null_mut(); 2];
-    let mut descriptor = null_mut();
-    let what = DACL_SECURITY_INFORMATION;
-    // SAFETY: the path is terminated. `old` points into `descriptor`, and both lists are freed after their last use.
-    unsafe {
-        succeeded(GetNamedSecurityInfoW(
-            path.as_ptr(),
-            SE_FILE_OBJECT,
-            what,
-            null_mut(),
-            null_mut(),
-            &mut old,
-            null_mut(),
-            &mut descriptor,
-        ))?;
-        let outcome = succeeded(SetEntriesInAclW(1, &entry, old, &mut new)).and_then(|()| {
-            // Setting a list visits every file below the folder, so that is done only if the list has changed. A
-            // folder with no list is open to all.
-            let bytes = |list: *mut ACL| {
-                std::slice::from_raw_parts(list.cast::<u8>(), (*list).AclSize.into())
-            };
-            if old.is_null() || bytes(old) == bytes(new) {
-                return Ok(());
-            }
-            succeeded(SetNamedSecurityInfoW(
-                path.as_ptr(),
+    let path = path.as_ptr();
+    let none = null_mut();
+    add_rights(
+        holder,
+        rights,
+        SUB_CONTAINERS_AND_OBJECTS_INHERIT,
+        // SAFETY: the path is terminated, and only the two pointers are written.
+        |list, descriptor| unsafe {
+            GetNamedSecurityInfoW(
+                path,
                 SE_FILE_OBJECT,
-                what,
+                DACL,
                 null_mut(),
                 null_mut(),
-                new,
-                null(),
-            ))
-        });
-        LocalFree(new.cast());
-        LocalFree(descriptor);
-        outcome
-    }
+                list,
+                null_mut(),
+                descriptor,
+            )
+        },
+        // SAFETY: the path is terminated, and the list is valid.
+        |list| unsafe {
+            SetNamedSecurityInfoW(path, SE_FILE_OBJECT, DACL, none, none, list, null())
+        },
+    )
 }

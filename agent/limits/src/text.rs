@@ -1,86 +1,65 @@
-//! Reading and changing `limits.toml`, with its comments kept.
+//! The text of `limits.toml`, which is changed with its comments kept.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use idlegrid_common::decode_text;
+use anyhow::{Context, Result, anyhow, bail};
 use idlegrid_common::protocol::plain_text;
 use idlegrid_common::words::parse_error;
-use idlegrid_console::UsageError;
 use toml_edit::{DocumentMut, Item, Value};
 
-use super::Limits;
-use crate::folder::{DataFolder, LIMITS};
+use crate::Limits;
 
 /// The contents of a new file, which state the defaults.
 const TEMPLATE: &str = include_str!("limits.toml");
-const MAX_BYTES: u64 = 64 << 10;
+const KEEP_OWN: &str = "keep_own";
 
 /// A limit's key, and its value as it is typed.
 pub type Change = (String, String);
 
-/// The text of `limits.toml`, or the template if there is no such file.
+/// The text of `limits.toml`. By default it is that of a new file.
 #[derive(Clone, PartialEq)]
-pub struct LimitsFile(String);
+pub struct LimitsText(pub String);
 
-impl Default for LimitsFile {
+impl Default for LimitsText {
     fn default() -> Self {
         Self(TEMPLATE.into())
     }
 }
 
-impl LimitsFile {
-    /// Reads the file, in UTF-8 or UTF-16 and with any line endings that an editor may have saved.
-    pub fn read(folder: &DataFolder) -> Result<Self> {
-        let path = folder.join(LIMITS);
-        let mut bytes = Vec::new();
-        match File::open(&path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Self::default());
-            }
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
-        };
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is over 64 KiB", path.display());
-        Ok(Self(decode_text(&bytes)))
-    }
-
-    /// Applies these changes and saves the file. If any is invalid, nothing is saved.
-    pub fn change(folder: &DataFolder, changes: &[Change]) -> Result<Self> {
-        let file = Self::read(folder)?;
-        if file.0.parse::<DocumentMut>().is_err() {
-            // Fail through `limits`, whose error names the line.
-            file.limits(folder)?;
-        }
-        let file = file.with(changes)?;
-        if changes.iter().any(|(key, _)| key == "ca_file") {
-            file.limits(folder)?.route().check()?;
-        }
-        file.write(folder).map(|()| file)
-    }
-
-    /// Applies these changes, without saving.
+impl LimitsText {
+    /// Applies these changes.
     pub fn with(mut self, changes: &[Change]) -> Result<Self> {
         changes.iter().try_for_each(|(key, typed)| self.set(key, typed)).map(|()| self)
     }
 
-    /// Saves the file, unless it is invalid.
-    pub fn write(&self, folder: &DataFolder) -> Result<()> {
-        self.limits(folder)?;
-        ensure!(self.0.len() as u64 <= MAX_BYTES, "the limits would be over 64 KiB");
-        folder.write(LIMITS, self.0.as_bytes())
+    /// Whether it is TOML, and so can be changed.
+    pub fn is_toml(&self) -> bool {
+        self.0.parse::<DocumentMut>().is_ok()
     }
 
-    /// Parses the limits. An error names the file and the line.
-    pub fn limits(&self, folder: &DataFolder) -> Result<Limits> {
-        let mut limits: Limits = toml::from_str(&self.0).map_err(|error| {
+    /// Parses the limits. An error starts with the line.
+    pub fn parse(&self) -> Result<Limits> {
+        toml::from_str(&self.0).map_err(|error| {
             let before = error.span().and_then(|span| self.0.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            let cause = plain_text(&parse_error(error.message()), 1000);
-            anyhow!("{}, line {line}: {cause}", folder.join(LIMITS).display())
-        })?;
-        limits.ca_file = limits.ca_file.map(|file| folder.join(file));
-        Ok(limits)
+            anyhow!("line {line}: {}", plain_text(&parse_error(error.message()), 1000))
+        })
+    }
+
+    /// Adds a key to `keep_own`, or takes it out.
+    pub fn set_kept(&mut self, key: &str, is_kept: bool) -> Result<()> {
+        let list = self.values().into_iter().find(|(known, _)| known == KEEP_OWN);
+        let mut kept: Vec<String> =
+            list.and_then(|(_, list)| list.try_into().ok()).unwrap_or_default();
+        kept.retain(|known| known != key);
+        kept.extend(is_kept.then(|| key.to_owned()));
+        self.set(KEEP_OWN, &kept.join(";"))
+    }
+
+    /// A limit's value as it would be typed, if it has one.
+    pub fn typed(&self, key: &str) -> Option<String> {
+        self.values()
+            .into_iter()
+            .find(|(known, _)| known == key)
+            .map(|(_, value)| value.to_string())
     }
 
     /// Every limit as it is written, or else as the template has it. One in a table has a key such as `shares.cpu`.
@@ -111,7 +90,7 @@ impl LimitsFile {
         let mut alone = DocumentMut::new();
         place(&mut alone, key, value.clone())?;
         if let Err(error) = toml::from_str::<Limits>(&alone.to_string()) {
-            bail!(UsageError(format!("{key}: {}", parse_error(error.message()))));
+            bail!("{key}: {}", parse_error(error.message()));
         }
         let mut document =
             self.0.parse().ok().context("limits.toml is not valid TOML; mend or delete it")?;
@@ -131,10 +110,10 @@ fn value_of(key: &str, typed: &str) -> Result<Value> {
         (Some(Item::Value(Value::Boolean(_))), _) => match &*typed.to_lowercase() {
             "true" | "yes" | "on" => true.into(),
             "false" | "no" | "off" => false.into(),
-            _ => bail!(UsageError(format!("{key}: expected true or false"))),
+            _ => bail!("{key}: expected true or false"),
         },
         (Some(Item::Table(_)), _) => {
-            bail!(UsageError(format!("name one of them, as in {key}.cpu=50")))
+            bail!("name one of them, as in {key}.cpu=50")
         }
         (_, Ok(plain @ (Value::Boolean(_) | Value::Integer(_) | Value::String(_)))) => plain,
         _ => typed.into(),
@@ -161,10 +140,10 @@ fn place(document: &mut DocumentMut, key: &str, mut value: Value) -> Result<()> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::limits::{DeviceLabel, Percent};
+    use crate::{DeviceLabel, Percent};
 
     fn limits(text: &str) -> Result<Limits> {
-        LimitsFile(text.into()).limits(&DataFolder::at("data")?)
+        LimitsText(text.into()).parse()
     }
 
     #[test]
@@ -174,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_change_keeps_every_comment() {
-        let mut file = LimitsFile(TEMPLATE.replace("cpu = 100", "cpu = 100 # mine"));
+        let mut file = LimitsText(TEMPLATE.replace("cpu = 100", "cpu = 100 # mine"));
         for (key, typed) in [
             ("shares.cpu", "30%"),
             ("shares.gpu2", "0"),

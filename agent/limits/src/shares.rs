@@ -38,6 +38,12 @@ impl Shares {
         DeviceLabel::all().all(|device| device == DeviceLabel::Cpu || self.of(device) == WHOLE)
     }
 
+    /// For each device, the smaller of its two shares.
+    pub(super) fn min(&self, other: &Self) -> Self {
+        let least = |device| Percent(self.of(device).0.min(other.of(device).0));
+        Self(DeviceLabel::all().map(|device| (Key(device.into()), least(device))).collect())
+    }
+
     pub(super) fn unused(&self) -> Vec<DeviceLabel> {
         DeviceLabel::all().filter(|&device| self.of(device).0 == 0).collect()
     }

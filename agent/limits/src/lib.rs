@@ -1,8 +1,12 @@
-//! What the volunteer allows. `limits.toml`, beside this file, explains each limit.
+//! What a PC lends, and when. `limits.toml`, beside this file, explains each limit.
+//!
+//! [`LimitsText`] is such a file, and [`Limits`] is what it means. [`SiteLimits`] are what an admin has set for
+//! trusted PCs, which the server checks with this same code.
 
-pub mod file;
 mod per_device;
 mod shares;
+mod site;
+mod text;
 mod values;
 mod watts;
 
@@ -18,6 +22,8 @@ use serde::Deserialize;
 
 pub use self::per_device::DeviceLabel;
 pub use self::shares::Shares;
+pub use self::site::SiteLimits;
+pub use self::text::{Change, LimitsText};
 pub use self::values::{Bounded, Percent, Rate, Span};
 use self::values::{optional, parsed};
 pub use self::watts::Watts;
@@ -36,6 +42,9 @@ pub struct Limits {
     pub others_cpu: Percent,
     pub others_gpu: Percent,
     pub hours: Hours,
+    /// The hours of the PC's site, if the PC has hours of its own too. It computes only within both.
+    #[serde(skip)]
+    pub site_hours: Hours,
     pub pause_for: Vec<String>,
     #[serde(deserialize_with = "optional")]
     pub temperature: Option<Bounded<30, 120>>,
@@ -66,6 +75,9 @@ pub struct Limits {
     pub proxy: ProxyChoice,
     #[serde(deserialize_with = "optional")]
     pub ca_file: Option<PathBuf>,
+    pub updates: Updates,
+    pub tray: bool,
+    pub keep_own: Vec<String>,
     pub shares: Shares,
     pub watts: Watts,
 }
@@ -81,6 +93,20 @@ pub enum DeviceChoice {
     Native,
     /// Only OpenCL: every GPU, and the CPU if a driver offers it
     Opencl,
+}
+
+/// Whether the agent installs the releases that its grid's admin publishes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Updates {
+    /// As `Always` on a PC that its grid's admin manages, and as `Ask` on any other.
+    Auto,
+    /// Without asking.
+    Always,
+    /// Each once the PC's user has agreed to it.
+    Ask,
+    /// Not at all.
+    Never,
 }
 
 /// When to compute.
@@ -103,6 +129,7 @@ impl Default for Limits {
             others_cpu: Percent(25),
             others_gpu: Percent(25),
             hours: Hours::default(),
+            site_hours: Hours::default(),
             pause_for: Vec::new(),
             temperature: None,
             on_battery: false,
@@ -124,6 +151,9 @@ impl Default for Limits {
             upload: None,
             proxy: ProxyChoice::Auto,
             ca_file: None,
+            updates: Updates::Auto,
+            tray: true,
+            keep_own: Vec::new(),
             shares: Shares::default(),
             watts: Watts::default(),
         }
@@ -137,7 +167,7 @@ impl Limits {
     }
 
     /// Whether the same devices are lent on the same terms, so that they need not be found again.
-    pub(crate) fn lends_same_devices(&self, other: &Self) -> bool {
+    pub fn lends_same_devices(&self, other: &Self) -> bool {
         let offer = |limits: &Self| {
             let Self { device, threads, allow_custom, memory, disk, .. } = *limits;
             (device, threads, allow_custom, memory, disk, limits.shares.unused())
