@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -10,11 +12,11 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-def platform_tag() -> str:
-    """The oldest system that a program built on this one is sure to run on."""
+def platform_tag(programs: list[Path]) -> str:
+    """The oldest system that the programs are sure to run on."""
     if sys.platform == "linux":
-        library, version = platform.libc_ver()
-        family = f"manylinux_{version.replace('.', '_')}" if library == "glibc" else "linux"
+        needs = re.findall(r"GLIBC_2\.(\d+)", subprocess.check_output(["objdump", "-p", *programs], text=True))
+        family = f"manylinux_2_{max(map(int, needs))}" if needs else "linux"
         return f"{family}_{platform.machine()}"
     if sys.platform == "darwin":
         return f"macosx_11_0_{platform.machine()}"
@@ -24,6 +26,8 @@ def platform_tag() -> str:
 class AddPrograms(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if folder := os.environ.get("IDLEGRID_WHEEL_PROGRAMS"):
-            build_data["shared_scripts"] = {str(path): path.name for path in Path(folder).glob("idlegrid*")}
-            build_data["tag"] = f"py3-none-{platform_tag()}"
+            programs = [*Path(folder).glob("idlegrid*")]
+            build_data["shared_scripts"] = {str(path): path.name for path in programs}
+            build_data["extra_metadata"] = {str(Path(folder, "THIRD-PARTY.txt")): "THIRD-PARTY.txt"}
+            build_data["tag"] = f"py3-none-{platform_tag(programs)}"
             build_data["pure_python"] = False

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +16,23 @@ SCENE = Path(__file__).parent.parent / "tests/scenes/box.glb"
 
 def program_path(path: str) -> str:
     return str(Path(path).absolute())
+
+
+def check(what: str, is_true: object) -> None:
+    if not is_true:
+        raise SystemExit(f"FAILED: {what}")
+    print(f"ok: {what}", flush=True)
+
+
+def write_as_release(program: Path, release: str, copy: Path) -> None:
+    """Copies a program, with another release in its stamp."""
+
+    def stamp(old: re.Match[bytes]) -> bytes:
+        return (old[1] + release.encode() + old[2]).ljust(len(old[0]), b"\0")
+
+    copy.write_bytes(re.sub(rb"(\x01idlegrid build stamp 1:)\S+( [\w-]+)\0+", stamp, program.read_bytes()))
+    if sys.platform == "darwin":
+        subprocess.run(["codesign", "--force", "--sign", "-", copy], check=True)
 
 
 def until(what: str, poll: Callable[[], Any], every: float = 0.1, timeout: float = 120) -> Any:
@@ -85,6 +104,18 @@ class Grid:
             job = until("the job is there", lambda: self.open_jobs())[0]
             yield
             self.ask("jobs", "cancel", str(job))
+
+    def install_release(self, program: Path, key: Path) -> None:
+        """Publishes a release, and waits until one agent has installed it."""
+        self.ask("releases", "publish", program, "--key", key)
+
+        def is_installed() -> bool:
+            release = self.ask("releases")["releases"][0]
+            if release["halted"]:
+                raise SystemExit(f"FAILED: {release['halted']}")
+            return bool(release["installed"])
+
+        until("the release is installed", is_installed, every=0.5)
 
     def open_jobs(self) -> list[int]:
         return [job["id"] for job in self.ask("jobs")["jobs"] if job["ended_ms"] is None]

@@ -2,7 +2,7 @@
 
 Usage: python3 tools/try_wine.py target/release/idlegrid idlegrid-agent.exe
 
-`scripts/wine` builds both, and sets Wine up. Needs Wine, MinGW and Xvfb.
+`scripts/wine` builds both, and sets Wine up. Needs Wine, MinGW, wixl and Xvfb.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness import SCENE, Grid, program_path, serving, until, xvfb
+from harness import SCENE, Grid, check, program_path, serving, until, write_as_release, xvfb
 
 RENDER: list[str | Path] = ["render", SCENE, "--size=160x120", "--samples=64"]
 RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
@@ -31,12 +31,6 @@ int wmain(int count, wchar_t **words) {
     return !CopyFileW(words[1], words[2], 1);
 }
 """
-
-
-def check(what: str, is_true: object) -> None:
-    if not is_true:
-        raise SystemExit(f"FAILED: {what}")
-    print(f"ok: {what}", flush=True)
 
 
 def wine(*words: str) -> str:
@@ -176,16 +170,57 @@ def try_webassembly(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "limits", "allow_custom=false")
 
 
-def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
-    ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
+def make_msi(agent: str, release: str, folder: Path) -> str:
+    write_as_release(Path(agent), release, folder / f"{release}.exe")
+    script = Path(__file__).resolve().parents[1] / "scripts/package-msi"
+    subprocess.run([script, folder / f"{release}.exe", folder / f"{release}.msi"], check=True)
+    return f"Z:{folder}/{release}.msi".replace("/", "\\")
+
+
+def msiexec(*words: str) -> int:
+    command = ["wine", "msiexec", *words, "/qn"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=120).returncode
+
+
+def try_installer(grid: Grid, agent: str, folder: Path) -> None:
+    """The MSI sets the agent up as a service. Wine reports nobody as logged in, so that computes."""
+    first, second = (make_msi(agent, release, folder) for release in ("1.0.0", "2.0.0"))
+    check("an MSI with a wrong link fails", msiexec("/i", first, f"LINK={grid.link}wrong") != 0)
+    check("it leaves nothing", not leftovers())
+
+    grid.ask("releases", "key", folder / "update.key")
+    link = grid.ask("links", "create", "Room 12", "--trusted", "--site=room-12")["secret"]
+    grid.ask("limits", "--site=room-12", "threads=1", "shares.cpu=90")
+    limits = "LIMITS=others_cpu=100|shares.cpu=80|device=native"
+    check("the MSI installs silently", msiexec("/i", first, f"LINK={link}", limits) == 0)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
-    # Wine reports nobody as logged in, so the service finds the PC idle and computes.
-    grid.ask(*RENDER, "-o", folder / "service.exr")
-    check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())
+    host = ask(agent, "status")["host"]
+    until("it has the site's limits", lambda: ask(agent, "limits")["threads"] == "1")
+    check("it takes them, and keeps a stricter one", ask(agent, "limits")["shares.cpu"] == "80")
+
+    def check_render(release: str) -> None:
+        until(f"it runs {release}", lambda: ask(agent, "status")["release"] == release)
+        grid.ask(*RENDER, "-o", folder / f"{release}.exr")
+        is_right = (folder / f"{release}.exr").read_bytes() == (folder / "linux.exr").read_bytes()
+        check(f"release {release} renders, as the same host", is_right and ask(agent, "status")["host"] == host)
+
+    check_render("1.0.0")
+    check("the admin gets doctor's findings", grid.ask("hosts", "show", str(host))["findings"])
+    check("a later MSI upgrades it", msiexec("/i", second) == 0)
+    check_render("2.0.0")
+    check("the earlier MSI is refused", msiexec("/i", first) != 0)
+    write_as_release(Path(agent), "3.0.0", folder / "3.0.0.exe")
+    grid.install_release(folder / "3.0.0.exe", folder / "update.key")
+    check_render("3.0.0")
     wine("net", "stop", "idlegrid-agent-service")
     check("Windows can stop it", wait_for_state(agent, "stopped"))
-    ask(agent, "uninstall")
-    check("uninstall leaves nothing", not leftovers())
+    wine("net", "start", "idlegrid-agent-service")
+    check_render("3.0.0")
+
+    check("the MSI is removed", msiexec("/x", second) == 0)
+    services = wine("reg", "query", r"HKLM\System\CurrentControlSet\Services")
+    check("nothing is left", not leftovers() and "idlegrid" not in services)
+    check("the server knows", grid.ask("hosts", "show", str(host))["host"]["state"] == "left")
 
 
 def main() -> None:
@@ -201,9 +236,9 @@ def main() -> None:
         # This ends only the processes of this Wine prefix.
         stack.callback(subprocess.run, ["wineserver", "--kill"])
         subprocess.run(["wineserver", "--persistent"], check=True)
-        grid = stack.enter_context(serving(options.program, folder))
+        grid = stack.enter_context(serving(options.program, folder, "--heartbeat=1"))
         try_at_login(grid, options.agent, folder)
-        try_as_service(grid, options.agent, folder)
+        try_installer(grid, options.agent, folder)
 
 
 if __name__ == "__main__":

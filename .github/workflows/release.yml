@@ -8,46 +8,78 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash
+
 jobs:
   build:
     strategy:
       fail-fast: false
-      matrix:
+      matrix: &systems
         include:
-          # The oldest runner, so that the programs start on older C libraries.
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: windows-2022, target: x86_64-pc-windows-msvc }
-          - { runner: macos-15, target: aarch64-apple-darwin }
-          - { runner: macos-15-intel, target: x86_64-apple-darwin }
+          - { runner: ubuntu-24.04, platform: linux-x86_64 }
+          - { runner: ubuntu-24.04-arm, platform: linux-aarch64 }
+          - { runner: windows-2025, platform: windows-x86_64 }
+          - { runner: macos-15, platform: macos-aarch64 }
+          - { runner: macos-15-intel, platform: macos-x86_64 }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
-    defaults:
-      run:
-        shell: bash
+    timeout-minutes: 90
     env:
-      TARGET: ${{ matrix.target }}
-      AWS_LC_SYS_PREBUILT_NASM: "1"
-      # A volunteer's PC need not have Visual C++'s libraries.
-      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
       CARGO_PROFILE_RELEASE_STRIP: "true"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Install Rust
+      - &install-rust
+        name: Install Rust
         run: |
           version=$(sed -n 's/^rust-version = "\(.*\)".*/\1/p' Cargo.toml)
-          rustup toolchain install "$version" --profile minimal --target "$TARGET"
+          rustup toolchain install "$version" --profile minimal
           rustup override set "$version"
+      - name: Install micromamba, for a compiler with an old C library
+        if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
       - name: Build
-        run: cargo build --locked --release --target "$TARGET"
-      - name: Try the programs
         run: |
-          "target/$TARGET/release/idlegrid" demo --size 64x64 --samples 4 -o "$RUNNER_TEMP/demo.png"
-          "target/$TARGET/release/idlegrid-agent" devices
+          folder=$(scripts/build-release)
+          mkdir programs
+          find "$folder" -maxdepth 1 -type f \( -name idlegrid -o -name idlegrid-agent -o -name 'idlegrid*.exe' \) -exec cp {} programs \;
+      - uses: actions/upload-artifact@v4
+        with:
+          name: programs-${{ matrix.platform }}
+          path: programs
+
+  # Each system's packages carry the agents of all the others.
+  pack:
+    needs: build
+    strategy:
+      fail-fast: false
+      matrix: *systems
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    env:
+      PLATFORM: ${{ matrix.platform }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - *install-rust
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: programs-*
+          path: built
       - name: Pack
-        run: scripts/package --programs "target/$TARGET/release"
-      - name: Try the packages
+        run: |
+          chmod +x built/*/*
+          mkdir agents
+          for agent in built/*/idlegrid-agent*; do
+              folder=${agent%/*}
+              cp "$agent" "agents/idlegrid-agent-${folder#*programs-}${agent##*/idlegrid-agent}"
+          done
+          scripts/package --programs "built/programs-$PLATFORM" --agents agents
+          cp agents/*-"$PLATFORM"* target/dist
+      - name: Try the Debian packages
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
@@ -56,21 +88,30 @@ jobs:
           sudo idlegrid-agent join "$(sudo cat /var/lib/idlegrid/join.url)" --yes --start service --when always
           sudo idlegrid login --data /var/lib/idlegrid
           sudo timeout 300 idlegrid render tests/scenes/box.glb --size 64x64 --samples 4 -o "$RUNNER_TEMP/box.png"
+      - name: Try the macOS package
+        if: runner.os == 'macOS'
+        run: |
+          sudo installer -pkg target/dist/*.pkg -target /
+          /usr/local/bin/idlegrid-agent devices
+      - name: Keep one copy of the MSI
+        if: matrix.platform != 'linux-x86_64'
+        run: rm -f target/dist/*.msi
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.target }}
+          name: packages-${{ matrix.platform }}
           # Without SHA256SUMS: a release has one for all systems.
           path: target/dist/idlegrid*
 
   publish:
     if: github.ref_type == 'tag'
-    needs: build
+    needs: pack
     runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
       - uses: actions/download-artifact@v5
         with:
+          pattern: packages-*
           merge-multiple: true
       - name: Draft the release
         env:
