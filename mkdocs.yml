@@ -29,11 +29,14 @@ nav:
       - guides/render-a-scene.md
       - guides/run-your-loop.md
       - guides/run-a-lab.md
+      - guides/volunteers.md
       - guides/lend-your-pc.md
   - Troubleshooting: troubleshooting.md
   - Administration:
       - admin/install.md
       - admin/unattended.md
+      - admin/fleet.md
+      - admin/updates.md
       - admin/accounts.md
       - admin/tls.md
       - admin/operations.md
