@@ -20,14 +20,18 @@ Some are used on only one system. The source of each crate is at https://crates.
 
 def linked_crates() -> Iterator[Any]:
     """Those that the workspace's crates depend on, except for tests and build scripts."""
-    metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--locked", "--format-version=1"], cwd=ROOT))
+    metadata = json.loads(
+        subprocess.check_output(["cargo", "metadata", "--locked", "--format-version=1"], cwd=ROOT)
+    )
     dependencies = {node["id"]: node["deps"] for node in metadata["resolve"]["nodes"]}
     linked = set()
     unvisited = [*metadata["workspace_members"]]
     while unvisited:
         if (crate := unvisited.pop()) not in linked:
             linked.add(crate)
-            unvisited += [it["pkg"] for it in dependencies[crate] if any(not k["kind"] for k in it["dep_kinds"])]
+            unvisited += [
+                it["pkg"] for it in dependencies[crate] if any(not k["kind"] for k in it["dep_kinds"])
+            ]
     return (package for package in metadata["packages"] if package["id"] in linked and package["source"])
 
 

@@ -99,7 +99,10 @@ def follow_guide() -> str:
     printed = run(jobs, "olga")
     states = [(job["spec"]["kind"], job["state"]) for job in ask("idlegrid jobs")["jobs"]]
     expected = [("command", "done"), ("command", "done"), ("kernel", "done")]
-    check("its PC runs a kernel, a command and a Python job", sorted(states) == expected and "[1, 4, 9]" in printed)
+    check(
+        "its PC runs a kernel, a command and a Python job",
+        sorted(states) == expected and "[1, 4, 9]" in printed,
+    )
     run("".join(guide("6.") + guide("7.")))
     check("the backup has the server's key", Path("/backups/grid/tls.key").exists())
     return next(word for word in shlex.split(line) if "/join/" in word)
@@ -108,7 +111,9 @@ def follow_guide() -> str:
 def try_service() -> None:
     run(f"{RENDER} -o service.exr")
     findings = ask(f"idlegrid hosts show {newest_host()['id']}")["findings"]
-    check("`hosts show` has doctor's findings", findings and all(it["verdict"] != "problem" for it in findings))
+    check(
+        "`hosts show` has doctor's findings", findings and all(it["verdict"] != "problem" for it in findings)
+    )
     write_as_release(Path("/usr/local/bin/idlegrid-agent"), "99.0.0", Path("/root/next"))
     run("idlegrid releases publish next --key update.key")
     until("it is installed", lambda: ask("idlegrid releases")["releases"][0]["installed"], 1, 300)
@@ -125,17 +130,27 @@ def try_bad_link() -> None:
     flags = "--yes --name Vera --when always --allow-custom --device native"
     began = time.monotonic()
     run(f"ip netns exec home runuser -u vera -- sh -c {shlex.quote(f'{line} {flags}')}")
-    check(f"one line joins a PC in {time.monotonic() - began:.0f} s, over {BAD_LINK}", newest_host()["volunteer"] == "Vera")
-    run(f"{RENDER} -o home.exr --hosts any --verify none; {RENDER} -o alone.exr --device native; cmp home.exr alone.exr")
+    check(
+        f"one line joins a PC in {time.monotonic() - began:.0f} s, over {BAD_LINK}",
+        newest_host()["volunteer"] == "Vera",
+    )
+    run(f"{RENDER} -o home.exr --hosts any --verify none")
+    run(f"{RENDER} -o alone.exr --device native; cmp home.exr alone.exr")
     check("it renders the right picture", newest_host()["blocks"])
     run("idlegrid map --hosts any --range 1-20 -- ./empty.wasm")
-    log = until("the server has run a task", lambda: "each task earns" in (it := run("journalctl -u idlegrid")) and it, 1, 60)
+    log = until(
+        "the server has run a task",
+        lambda: "each task earns" in (it := run("journalctl -u idlegrid")) and it,
+        1,
+        60,
+    )
     check("the server's unit lets it run WebAssembly, in the sandbox", "without the sandbox" not in log)
     run("ip netns exec home runuser -u vera -- ~vera/.local/bin/idlegrid-agent uninstall")
 
 
 def try_user_unit(link: str) -> None:
-    run("apt install -y ./idlegrid-agent_*.deb; loginctl enable-linger vera; systemctl start user@$(id -u vera)")
+    run("apt install -y ./idlegrid-agent_*.deb")
+    run("loginctl enable-linger vera; systemctl start user@$(id -u vera)")
     session = "export XDG_RUNTIME_DIR=/run/user/$(id -u); "
     run(f"{session} idlegrid-agent join '{link}' --yes --when always --device native", "vera")
     run(f"{session} systemctl --user is-active idlegrid-agent", "vera")
@@ -156,7 +171,10 @@ def try_slurm(link: str) -> None:
     until("it works", lambda: (host := newest_host())["id"] > before and host["blocks"], 1)
     run(f"scancel {slot}")
     until("it has handed back", lambda: newest_host()["state"] != "working", timeout=10)
-    check("in a slot of Slurm it works, and hands back when it is cancelled", ask("idlegrid jobs")["jobs"][0]["state"] != "done")
+    check(
+        "in a slot of Slurm it works, and hands back when it is cancelled",
+        ask("idlegrid jobs")["jobs"][0]["state"] != "done",
+    )
     run(f"idlegrid jobs cancel {job}")
     slot = run(submit, "olga").strip()
     run(f"{RENDER} -o slurm.exr")
@@ -178,7 +196,10 @@ def main() -> None:
         print(run("journalctl --no-pager -n 60; idlegrid hosts || true; cat /home/olga/slurm-*.out || true"))
         raise
     run("apt purge -y idlegrid idlegrid-agent")
-    check("purging stops the server, and keeps its data", Path("/var/lib/idlegrid/idlegrid.db").exists() and not run("pgrep idlegrid || true"))
+    check(
+        "purging stops the server, and keeps its data",
+        Path("/var/lib/idlegrid/idlegrid.db").exists() and not run("pgrep idlegrid || true"),
+    )
     print("All has passed")
 
 

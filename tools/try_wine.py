@@ -179,7 +179,9 @@ def make_msi(agent: str, release: str, folder: Path) -> str:
 
 def msiexec(*words: str) -> int:
     command = ["wine", "msiexec", *words, "/qn"]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=120).returncode
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=120
+    ).returncode
 
 
 def try_installer(grid: Grid, agent: str, folder: Path) -> None:
@@ -202,7 +204,9 @@ def try_installer(grid: Grid, agent: str, folder: Path) -> None:
         until(f"it runs {release}", lambda: ask(agent, "status")["release"] == release)
         grid.ask(*RENDER, "-o", folder / f"{release}.exr")
         is_right = (folder / f"{release}.exr").read_bytes() == (folder / "linux.exr").read_bytes()
-        check(f"release {release} renders, as the same host", is_right and ask(agent, "status")["host"] == host)
+        check(
+            f"release {release} renders, as the same host", is_right and ask(agent, "status")["host"] == host
+        )
 
     check_render("1.0.0")
     check("the admin gets doctor's findings", grid.ask("hosts", "show", str(host))["findings"])

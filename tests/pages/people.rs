@@ -81,7 +81,10 @@ fn a_volunteer_joins_from_a_link_and_leaves_the_leaderboard_and_the_admin_disabl
     visitor.open(&link);
     visitor.wait_for_text("Films of the art school");
     let line = copyable(&visitor);
-    assert!(line.starts_with("curl ") && line.ends_with(&format!("| sh -s -- \"{link}\"")), "{line}");
+    assert!(
+        line.starts_with("curl ") && line.ends_with(&format!("| sh -s -- \"{link}\"")),
+        "{line}"
+    );
     visitor.click("a[download][href$=agent-linux]");
     assert_eq!(visitor.downloaded("idlegrid-agent-linux"), b"the program");
     let _agent = grid.agent_via("home", &link.parse().unwrap());

@@ -28,7 +28,12 @@ const ROUTES = {
   },
   new: { page: newJobPage, title: "New job", needs: "owner" },
   start: { page: startPage, title: "Get started", needs: "admin" },
-  fleet: { page: (visit) => (visit.argument ? hostPage : fleetPage)(visit), title: "Fleet", needs: "volunteer", inMenu: true },
+  fleet: {
+    page: (visit) => (visit.argument ? hostPage : fleetPage)(visit),
+    title: "Fleet",
+    needs: "volunteer",
+    inMenu: true,
+  },
   join: { page: joinPage, title: "Join", inMenu: true },
   admin: { page: adminPage, title: "Admin", needs: "admin", inMenu: true },
   api: { page: referencePage, title: "API", inMenu: true },

@@ -63,8 +63,8 @@ impl Run {
         if self.join.is_none() {
             Identity::load(folder)?;
         }
-        // A new release must not be blamed if another agent has the folder.
-        drop(folder.lock()?);
+        // Check that the folder is free, or a new release would be blamed for failing to start.
+        folder.lock()?;
         log_file::start(folder.join(LOG), folder.join(OLD_LOG));
         let asked = stop.clone();
         idlegrid_system::on_logoff(move || asked.cancel());

@@ -152,7 +152,9 @@ impl WasiReferee {
         let mut process = match self.start(true).await {
             Ok(process) => process,
             Err(_) => {
-                tracing::info!("a module runs without the sandbox, which this system does not allow");
+                tracing::info!(
+                    "a module runs without the sandbox, which this system does not allow"
+                );
                 self.start(false).await?
             }
         };

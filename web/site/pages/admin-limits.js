@@ -35,7 +35,9 @@ function edit(site, refresh) {
     async save(changes) {
       const typed = /** @type {Record<string, string>} */ (changes.limits ?? shown);
       const changed = Object.keys({ ...shown, ...typed }).filter((key) => typed[key] !== shown[key]);
-      await call("PATCH", "limits", { body: { site, limits: Object.fromEntries(changed.map((key) => [key, typed[key] ?? null])) } });
+      await call("PATCH", "limits", {
+        body: { site, limits: Object.fromEntries(changed.map((key) => [key, typed[key] ?? null])) },
+      });
       refresh();
     },
   });
@@ -50,7 +52,10 @@ export function limits(signal) {
     cells: [
       h("strong", {}, site ?? "Every trusted PC"),
       Object.entries(values).map(([key, value]) => h("div", {}, h("code", {}, `${key}=${value}`))),
-      button("Edit", () => edit(site, refresh), { class: "plain", "aria-label": `Edit the limits of ${site ?? "every PC"}` }),
+      button("Edit", () => edit(site, refresh), {
+        class: "plain",
+        "aria-label": `Edit the limits of ${site ?? "every PC"}`,
+      }),
     ],
   });
   const refresh = poll(signal, 5000, async () => {
@@ -58,9 +63,17 @@ export function limits(signal) {
     const { all, sites } = await get("limits", signal);
     const rows = Object.entries(sites).map(([site, values]) => row(site, values));
     if (Object.keys(all).length) rows.unshift(row(null, all));
-    update(list, rows.length ? table(["For", "Limits", ""], rows) : empty("None are set", "Each PC has its own limits."));
+    update(
+      list,
+      rows.length ? table(["For", "Limits", ""], rows) : empty("None are set", "Each PC has its own limits."),
+    );
   });
   const options = [text("site", "Site", { placeholder: "Every trusted PC" }), limitsOption()];
-  const add = () => createDialog("Set limits", "Set", options, (body) => call("PATCH", "limits", { body: { limits: {}, ...body } }).then(refresh));
-  return [card("Limits of trusted PCs", button("Set limits", add), h("p", { class: "faint" }, prose(ABOUT)), list)];
+  const add = () =>
+    createDialog("Set limits", "Set", options, (body) =>
+      call("PATCH", "limits", { body: { limits: {}, ...body } }).then(refresh),
+    );
+  return [
+    card("Limits of trusted PCs", button("Set limits", add), h("p", { class: "faint" }, prose(ABOUT)), list),
+  ];
 }

@@ -10,7 +10,8 @@ import { confirm } from "../parts/forms.js";
 const NO_KEY =
   "Make one with `idlegrid releases key FILE` on your own PC, before PCs join. They learn it then, and install only " +
   "what is signed with it.";
-const HOW = "Publish one with `idlegrid releases publish PROGRAM --key FILE`. Two PCs go first, and then ever more.";
+const HOW =
+  "Publish one with `idlegrid releases publish PROGRAM --key FILE`. Two PCs go first, and then ever more.";
 
 /** @param {ReleaseStatus} status */
 function state({ halted, wave, installing }) {
@@ -26,9 +27,12 @@ export function releases(signal) {
     const { version, platform } = status.release;
     const path = `releases/${platform}`;
     const withdraw = () =>
-      confirm(`Withdraw ${version} for ${platform}?`, "PCs that have it keep it.", "Withdraw", () => call("DELETE", path).then(refresh));
+      confirm(`Withdraw ${version} for ${platform}?`, "PCs that have it keep it.", "Withdraw", () =>
+        call("DELETE", path).then(refresh),
+      );
     const actions = [
-      status.halted && button("Resume", () => call("POST", `${path}/resume`).then(refresh), { class: "plain" }),
+      status.halted &&
+        button("Resume", () => call("POST", `${path}/resume`).then(refresh), { class: "plain" }),
       button("Withdraw", withdraw, { class: "plain" }),
     ];
     return { key: platform, cells: [platform, version, whole(status.installed), state(status), actions] };
@@ -39,7 +43,9 @@ export function releases(signal) {
     if (!key) return update(list, empty("The grid has no update key", prose(NO_KEY)));
     update(
       list,
-      releases.length ? table(["Platform", "Release", ">Installed on", "State", ""], releases.map(row)) : empty("None is published", prose(HOW)),
+      releases.length
+        ? table(["Platform", "Release", ">Installed on", "State", ""], releases.map(row))
+        : empty("None is published", prose(HOW)),
       h("p", { class: "faint" }, "Releases must be signed with ", h("code", { class: "item" }, key), "."),
     );
   });

@@ -145,7 +145,11 @@ function settingsForm(signal) {
         empty: [],
       },
       {
-        ...list("alert", "Who gets alerts", "Webhooks' URLs and email addresses, one to a line. They are told of missing PCs, full disks and halted releases."),
+        ...list(
+          "alert",
+          "Who gets alerts",
+          "Webhooks' URLs and email addresses, one to a line. They are told of missing PCs, full disks and halted releases.",
+        ),
         empty: [],
       },
       decimal("missing_hours", "Hours of silence after which a trusted PC is missing", { placeholder: "24" }),

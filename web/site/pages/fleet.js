@@ -30,7 +30,8 @@ function throughputChart(fleet) {
 /** @param {Alert[]} alerts */
 function alertNotice(alerts) {
   const shown = alerts.slice(0, SHOWN_ALERTS).map(({ text }) => h("li", {}, prose(sentence(text))));
-  const more = alerts.length > SHOWN_ALERTS && h("li", {}, `And ${whole(alerts.length - SHOWN_ALERTS)} more.`);
+  const more =
+    alerts.length > SHOWN_ALERTS && h("li", {}, `And ${whole(alerts.length - SHOWN_ALERTS)} more.`);
   return alerts.length > 0 && h("div", { class: "notice warn" }, h("ul", {}, shown, more));
 }
 
@@ -38,7 +39,8 @@ function alertNotice(alerts) {
 export function fleetPage({ body, query, signal }) {
   const figures = h("dl", { class: "card figures" });
   const alerts = h("div");
-  if (may("admin")) poll(signal, 10_000, async () => update(alerts, alertNotice(await get("alerts", signal))));
+  if (may("admin"))
+    poll(signal, 10_000, async () => update(alerts, alertNotice(await get("alerts", signal))));
   const spans = h("div");
   const plot = h("div");
   const power = h("div", { class: "stack" });

@@ -17,27 +17,54 @@ import { text } from "../parts/options.js";
 function agentFacts(host, limits) {
   const { agent, release, seen_ms, site } = host;
   const set = Object.entries({ ...limits?.all, ...limits?.sites[site ?? ""] }).map(([key, value]) =>
-    h("div", {}, h("code", {}, `${key}=${value}`), agent?.own_limits.includes(key) && ", unless the PC's own value is stricter"),
+    h(
+      "div",
+      {},
+      h("code", {}, `${key}=${value}`),
+      agent?.own_limits.includes(key) && ", unless the PC's own value is stricter",
+    ),
   );
   /** @type {[string, Child][]} */
   const facts = [
     ["Release", release && [release, agent && ` for ${agent.platform}`]],
-    ["Updates", prose(updateText(host) ?? (agent?.update_key ? "it has the key" : "it has no key, and must join again to get one"))],
+    [
+      "Updates",
+      prose(
+        updateText(host) ??
+          (agent?.update_key ? "it has the key" : "it has no key, and must join again to get one"),
+      ),
+    ],
     ["Last seen", seen_ms && ago(seen_ms)],
     ["Limits from here", limits && (set.length ? set : "none")],
   ];
-  return h("dl", { class: "facts" }, facts.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl",
+    { class: "facts" },
+    facts.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 /** @param {HostDiagnosis} answer */
 function findingsAndLog({ diagnosis, answered_ms, fresh }) {
   if (!diagnosis) return empty("It has not answered yet", "It does so once its agent is in touch.");
-  const rows = diagnosis.findings.map(({ what, verdict, text }, key) => ({ key, cells: [what, badge(verdict), prose(text)] }));
+  const rows = diagnosis.findings.map(({ what, verdict, text }, key) => ({
+    key,
+    cells: [what, badge(verdict), prose(text)],
+  }));
   return [
-    !fresh && h("div", { class: "notice warn" }, `It has not answered yet. This is what it said ${ago(answered_ms ?? 0)}.`),
+    !fresh &&
+      h(
+        "div",
+        { class: "notice warn" },
+        `It has not answered yet. This is what it said ${ago(answered_ms ?? 0)}.`,
+      ),
     table(["Check", "Result", "Finding"], rows),
     h("h3", {}, "The end of its log"),
-    h("div", { class: "log", tabindex: 0, role: "group", "aria-label": "Its log" }, h("samp", {}, diagnosis.log)),
+    h(
+      "div",
+      { class: "log", tabindex: 0, role: "group", "aria-label": "Its log" },
+      h("samp", {}, diagnosis.log),
+    ),
   ];
 }
 
@@ -77,7 +104,11 @@ export function hostPage({ body, argument, signal }) {
       summary,
       heading(host.name, may("admin") && button("Rename", rename)),
       card("Now", null, hostTable([host], refresh)),
-      card("Its agent", isManaged && h("a", { href: "#/admin/limits" }, "Set limits"), agentFacts(host, limits)),
+      card(
+        "Its agent",
+        isManaged && h("a", { href: "#/admin/limits" }, "Set limits"),
+        agentFacts(host, limits),
+      ),
     );
     if (isManaged && !diagnosis.firstChild) diagnosis.append(diagnosisCard(signal, path));
   };

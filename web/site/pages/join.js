@@ -40,13 +40,21 @@ function linkOf(token) {
 function volunteerForm(token) {
   /** @param {Record<string, string>} typed */
   const create = async ({ name }) => {
-    const { secret } = await call("POST", "lending/volunteers", { token, body: { name: name.trim() || null } });
+    const { secret } = await call("POST", "lending/volunteers", {
+      token,
+      body: { name: name.trim() || null },
+    });
     localStorage.setItem(`own link for ${token}`, tokenOf(secret));
     go(`join/${tokenOf(secret)}`, true);
   };
   return form(
     create,
-    field("Your name", "name", {}, "Your PCs' credit goes to it, and the leaderboard shows it. You need no password."),
+    field(
+      "Your name",
+      "name",
+      {},
+      "Your PCs' credit goes to it, and the leaderboard shows it. You need no password.",
+    ),
     submitButton("Continue"),
   );
 }
@@ -94,7 +102,9 @@ export function joinPage({ body, argument, signal }) {
   if (token)
     steps.append(
       joinSteps(linkOf(token)),
-      session.account ? "" : h("p", { class: "faint" }, "Keep this page's address: it shows your PCs and your credit."),
+      session.account
+        ? ""
+        : h("p", { class: "faint" }, "Keep this page's address: it shows your PCs and your credit."),
     );
   else if (isPublic) steps.append(volunteerForm(argument));
   else if (session.account)

@@ -78,7 +78,9 @@ function actions({ id, name, state, strikes, reason }, refresh) {
   const move = () =>
     editDialog(`The site of ${name}`, "Move", {
       name: `host ${id}`,
-      options: [text("site", "Site", { placeholder: "None", hint: "That site's limits and power cap apply to it." })],
+      options: [
+        text("site", "Site", { placeholder: "None", hint: "That site's limits and power cap apply to it." }),
+      ],
       load: () => get(`hosts/${id}`),
       save: (body) => call("PATCH", `hosts/${id}`, { body }).then(refresh),
     });
@@ -141,7 +143,10 @@ export function hostTable(hosts, refresh) {
       ),
     );
     const cells = [
-      [h("strong", {}, refresh ? h("a", { href: `#/fleet/${host.id}` }, host.name) : host.name), h("small", {}, remarks.filter(Boolean).join(" · "))],
+      [
+        h("strong", {}, refresh ? h("a", { href: `#/fleet/${host.id}` }, host.name) : host.name),
+        h("small", {}, remarks.filter(Boolean).join(" · ")),
+      ],
       stateCell(host),
       devices.length ? devices : h("small", {}, "None seen yet"),
       total ? speed(total) : "–",

@@ -34,7 +34,9 @@ function buildsFor(system) {
   /** @type {(build: Build, inBuild: RegExp) => boolean} */
   const isFor = ({ name, platform }, inBuild) => inBuild.test(platform ?? name);
   return session.grid.builds.filter(
-    (build) => isFor(build, SYSTEMS[system].inBuild) || !Object.values(SYSTEMS).some(({ inBuild }) => isFor(build, inBuild)),
+    (build) =>
+      isFor(build, SYSTEMS[system].inBuild) ||
+      !Object.values(SYSTEMS).some(({ inBuild }) => isFor(build, inBuild)),
   );
 }
 
@@ -56,7 +58,11 @@ export async function newLink(trusted) {
 
 /** @param {Build} build */
 function downloadLink({ name, bytes: size }) {
-  return h("a", { class: "button", href: address(`builds/${encodeURIComponent(name)}`), download: true }, `${name} (${bytes(size)})`);
+  return h(
+    "a",
+    { class: "button", href: address(`builds/${encodeURIComponent(name)}`), download: true },
+    `${name} (${bytes(size)})`,
+  );
 }
 
 /** @param {string} system */
@@ -89,11 +95,16 @@ export function joinSteps(link) {
         "div",
         { class: "row" },
         switcher("System", Object.keys(SYSTEMS), system, (chosen) => show(chosen, start)),
-        tokenOf(link).startsWith("trusted") && switcher("When it starts", [AT_LOGIN, AS_SERVICE], start, (chosen) => show(system, chosen)),
+        tokenOf(link).startsWith("trusted") &&
+          switcher("When it starts", [AT_LOGIN, AS_SERVICE], start, (chosen) => show(system, chosen)),
       ),
       builds.some(({ platform }) => platform)
         ? [
-            h("p", {}, `Paste this into ${terminal}. It downloads the agent, verifies it, installs it and joins.`),
+            h(
+              "p",
+              {},
+              `Paste this into ${terminal}. It downloads the agent, verifies it, installs it and joins.`,
+            ),
             copyable(`${line} ${flags}`, "the line"),
             h("h3", {}, "Or by hand"),
           ]
