@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::support::cluster::ask;
 use crate::support::grid::{Grid, medium_picture};
 use crate::support::postgres::Database;
-use crate::support::process::Process;
+use crate::support::process::{Process, heeding_hangup};
 use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{fixture, shim, until};
 
@@ -49,7 +49,7 @@ fn wait_for_blocks(work_dir: &WorkDir) {
 fn the_same_command_goes_on_where_it_was_stopped_and_then_leaves_nothing() {
     for signal in [Signal::INT, Signal::HUP, Signal::KILL] {
         let work_dir = WorkDir::new();
-        let mut first = Process::start(&mut render(&work_dir, "out.exr"));
+        let mut first = Process::start(&mut heeding_hangup(&render(&work_dir, "out.exr")));
         wait_for_blocks(&work_dir);
         assert!(!first.end(signal).success());
         let second = Process::ends_with(&mut render(&work_dir, "out.exr"), 0).log();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{admin, admin_json, agent_with, start};
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
-use crate::support::process::Process;
+use crate::support::process::{Process, heeding_hangup};
 use crate::support::volunteer::{agent_command, ask, wait_for_status};
 use crate::support::webhook::Receiver;
 use crate::support::work_dir::assert_has;
@@ -55,7 +55,7 @@ fn a_sites_limits_reach_its_trusted_pcs_and_a_user_can_be_stricter(database: Dat
 fn the_admin_sees_why_a_trusted_pc_is_not_working_and_nothing_of_a_volunteers() {
     let grid = Grid::start(Database::Sqlite);
     let mut command = agent_with(&grid, "lab", &grid.link.to_string(), &["when=always"]);
-    let mut lab = start(&mut command);
+    let mut lab = start(&mut heeding_hangup(&command));
     let _home = start(&mut agent_with(&grid, "home", &grid.link_for("vera").to_string(), &[]));
     until("both have checked in", || {
         grid.hosts().iter().all(|host| host.agent.is_some()).then_some(())

@@ -64,6 +64,22 @@ pub fn isolate(command: &mut Command) -> &mut Command {
     )
 }
 
+/// The same command, which heeds SIGHUP even if the tests run under `nohup`.
+pub fn heeding_hangup(command: &Command) -> Command {
+    let mut wrapped = Command::new("env");
+    wrapped.arg("--default-signal=HUP").arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapped.env(name, value),
+            None => wrapped.env_remove(name),
+        };
+    }
+    if let Some(folder) = command.get_current_dir() {
+        wrapped.current_dir(folder);
+    }
+    wrapped
+}
+
 pub struct Process {
     child: Child,
     stdout: NamedTempFile,

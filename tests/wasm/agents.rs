@@ -25,7 +25,7 @@ fn a_task_goes_on_from_its_checkpoint_with_its_folder_output_and_random_numbers(
     let folder = folder_with("tricks");
     let grid = Grid::start(Database::Sqlite);
     let words = ["./tricks.wasm", ":::", "resume", "other"];
-    let checked = run_map(&folder, Some(&grid), "--checkpoint state --hosts any", &words, 1);
+    let checked = run_map(&folder, Some(&grid), "--checkpoint state --hosts any", &words, 2);
     assert_has(&checked.log(), &["checkpoint cannot be checked"]);
 
     let mut first = agent(&grid, "a", &grid.link);

@@ -72,9 +72,8 @@ impl Run {
             Supervisor { folder, arguments: installation.own_arguments(), stop: &stop };
         let host = loop {
             if !is_supervised && let Some(code) = supervisor.run().await? {
-                match service {
-                    Some(service) if code == 0 => service.report_clean_exit(),
-                    service => drop(service),
+                if let Some(service) = service.filter(|_| code == 0) {
+                    service.report_clean_exit();
                 }
                 // The release has printed its own outcome.
                 std::process::exit(code);

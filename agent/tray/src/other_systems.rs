@@ -1,5 +1,6 @@
 //! An icon in Windows's notification area, or in the menu bar of macOS.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
@@ -17,11 +18,11 @@ pub fn show(views: impl Iterator<Item = View> + Send + 'static) -> Result<()> {
     let (sender, received) = mpsc::channel();
     std::thread::Builder::new()
         .spawn(move || views.map(|view| sender.send(view)).all(|sent| sent.is_ok()))?;
-    MenuEvent::set_event_handler(Some(|event: MenuEvent| {
+    MenuEvent::set_event_handler(Some(Arc::new(|event: MenuEvent| {
         if let Ok(action) = serde_json::from_str::<Action>(&event.id.0) {
             action.send();
         }
-    }));
+    })));
     let events = Events::start()?;
     let mut icon: Option<TrayIcon> = None;
     loop {
