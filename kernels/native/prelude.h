@@ -9,6 +9,9 @@
 #include <string.h>
 #if defined(__x86_64__) || defined(_M_X64)
 #include <immintrin.h>
+#elif (defined(__aarch64__) || defined(_M_ARM64)) && !defined(PORTABLE_FLOAT8)
+#define NEON
+#include <arm_neon.h>
 #endif
 
 #ifdef _MSC_VER

@@ -34,6 +34,31 @@ INLINE uint operator<=(realv a, realv b) {
     return static_cast<uint>(_mm256_movemask_pd(_mm256_cmp_pd(a.v, b.v, _CMP_LE_OQ)));
 }
 
+#elif defined(NEON)
+
+using real = double;
+struct realv {
+    float64x2_t lo, hi;
+};
+#define LANES 4
+
+INLINE realv splatv(double a) { return {vdupq_n_f64(a), vdupq_n_f64(a)}; }
+INLINE realv loadv(const double *p) { return {vld1q_f64(p), vld1q_f64(p + 2)}; }
+INLINE void storev(realv a, double *p) {
+    vst1q_f64(p, a.lo);
+    vst1q_f64(p + 2, a.hi);
+}
+INLINE realv operator+(realv a, realv b) { return {vaddq_f64(a.lo, b.lo), vaddq_f64(a.hi, b.hi)}; }
+INLINE realv operator-(realv a, realv b) { return {vsubq_f64(a.lo, b.lo), vsubq_f64(a.hi, b.hi)}; }
+INLINE realv operator*(realv a, realv b) { return {vmulq_f64(a.lo, b.lo), vmulq_f64(a.hi, b.hi)}; }
+INLINE realv fmav(realv a, realv b, realv c) {
+    return {vfmaq_f64(c.lo, a.lo, b.lo), vfmaq_f64(c.hi, a.hi, b.hi)};
+}
+INLINE uint operator<=(realv a, realv b) {
+    uint32x4_t lanes = vcombine_u32(vmovn_u64(vcleq_f64(a.lo, b.lo)), vmovn_u64(vcleq_f64(a.hi, b.hi)));
+    return lane_bits(lanes, vdupq_n_u32(0));
+}
+
 #else
 
 using real = double;

@@ -67,6 +67,7 @@ impl VectorWidth {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Baseline if cfg!(target_arch = "aarch64") => "neon",
             Self::Baseline => "baseline",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => "avx2",
