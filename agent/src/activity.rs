@@ -31,6 +31,8 @@ pub struct Activity {
     pub(crate) server_error: Option<String>,
     /// Whether that error is the server's own answer.
     pub(crate) is_refused: bool,
+    /// Whether it wants to work and its calls fail, for any reason but that the host is barred from work.
+    pub(crate) is_sync_failing: bool,
     /// Whether it was asked to drain, and now has no work at all.
     pub(crate) is_drained: bool,
     /// Why blocks were last given up. Cleared when the server next acknowledges a result.

@@ -25,6 +25,7 @@ use crate::executor::task::clearance::SlotOptions;
 use crate::executor::task::slots::Slots;
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock, TASKS};
 use crate::identity::{Identity, Joining};
+use crate::limits_file::LimitsFile;
 use crate::result_spool::ResultSpool;
 use crate::suspend::SuspendDetector;
 use crate::{
@@ -130,7 +131,16 @@ impl Agent {
             Some(speed) => {
                 Discovery { devices: vec![Hardware::sleeper(speed)], ..Discovery::default() }
             }
-            None => discovery::find(&options).await?,
+            None => match discovery::find(&options).await {
+                // It must go on checking in, or the admin could not take that limit away again.
+                Err(error)
+                    if LimitsFile::read(&data)
+                        .is_ok_and(|it| it.site.limits.contains_key("device")) =>
+                {
+                    Discovery::failed(error)
+                }
+                found => found?,
+            },
         };
         let on_retry = |cause: String| {
             if activity.borrow().server_error.as_ref() != Some(&cause) {
@@ -138,14 +148,19 @@ impl Agent {
             }
             activity.send_modify(|activity| activity.server_error = Some(cause));
         };
-        let identity = match config.join {
+        let mut identity = match config.join {
             Some(link) => {
-                let joining =
-                    Joining { link, volunteer: None, renews_key: false, patience: config.patience };
+                let joining = Joining {
+                    link,
+                    volunteer: None,
+                    renews_consent: false,
+                    patience: config.patience,
+                };
                 Identity::join(&data, joining, limits.clone(), on_retry).await?
             }
             None => Identity::load(&data)?,
         };
+        identity.note_origin(&data);
         activity.send_modify(|activity| activity.server_error = None);
         let context = AgentContext {
             connection: Arc::new(identity.connection(limits.clone())),
@@ -245,8 +260,16 @@ impl Agent {
         // is switched off.
         let at_once = timeout(LEAVING_TIME, result_spool.deliver(&self.context)).await;
         at_once.unwrap_or_else(|_| result_spool.store(&self.data).or(Ok(())))?;
-        result_spool.deliver(&self.context).await?;
+        loop {
+            tokio::select! {
+                biased;
+                delivered = result_spool.deliver(&self.context) => break delivered?,
+                // A server may refuse the results until the agent has been updated.
+                () = self.until_drained() => self.stay_drained().await,
+            }
+        }
         result_spool.store(&self.data).ok();
+        self.context.activity.send_modify(|activity| activity.is_sync_failing = false);
         self.show_devices();
         idlegrid_system::trim_memory();
         if self.context.is_copy.swap(false, Ordering::Relaxed) {
@@ -264,11 +287,7 @@ impl Agent {
             tokio::select! {
                 biased;
                 () = self.lending_limits_changed() => self.rediscover().await,
-                () = self.until_drained() => {
-                    self.context.activity.send_modify(|activity| activity.is_drained = true);
-                    until(&self.draining, |is_draining| !is_draining).await;
-                    self.context.activity.send_modify(|activity| activity.is_drained = false);
-                }
+                () = self.until_drained() => self.stay_drained().await,
                 () = until(&self.context.availability, |availability| availability.is_available) => {
                     if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
                         return Ok(());
@@ -289,6 +308,13 @@ impl Agent {
             }
             sleep(SLEEP_CHECK).await;
         }
+    }
+
+    /// Shows the agent as drained, for as long as it is asked to drain.
+    async fn stay_drained(&self) {
+        self.context.activity.send_modify(|activity| activity.is_drained = true);
+        until(&self.draining, |is_draining| !is_draining).await;
+        self.context.activity.send_modify(|activity| activity.is_drained = false);
     }
 
     /// Tells the server why the agent is paused, at each change and at intervals. Only the fleet
@@ -317,8 +343,7 @@ impl Agent {
     async fn rediscover(&mut self) {
         self.options.limits = self.context.limits.borrow().clone();
         self.context.cache.set_limit(self.options.limits.disk.0);
-        let none = |error| Discovery { notes: vec![format!("{error:#}")], ..Discovery::default() };
-        self.lend(discovery::find(&self.options).await.unwrap_or_else(none)).await;
+        self.lend(discovery::find(&self.options).await.unwrap_or_else(Discovery::failed)).await;
     }
 
     /// Makes the discovered devices whose share is above 0 the ones that are lent.
@@ -471,8 +496,14 @@ impl Agent {
             }
             anyhow::Ok(())
         };
+        // The devices that have stopped start again only in a new active period.
+        let called_off = async {
+            drain.cancelled().await;
+            until(&self.draining, |is_draining| !is_draining).await;
+        };
         tokio::select! {
             drained = drained => drained?,
+            () = called_off => {}
             () = until(&self.context.availability, |availability| !availability.is_available) => {}
             () = self.lending_limits_changed() => {}
             () = slept => {}

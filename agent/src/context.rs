@@ -142,6 +142,8 @@ impl AgentContext {
                 }
                 _ => {}
             }
+            activity.is_sync_failing = message.is_some()
+                && !matches!(outcome, Err(CallError::Refused(StatusCode::FORBIDDEN, _)));
             activity.server_error = message;
             activity.is_refused =
                 matches!(outcome, Err(CallError::Refused(..) | CallError::Unavailable(_)));

@@ -27,9 +27,10 @@ pub struct Identity {
     /// Who lends it; `None` if it is trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volunteer: Option<String>,
-    /// Whether the link did not look like a trusted one. The PC is then not managed, whatever the server says.
+    /// Whether it joined by a link that looks like a trusted one, and so agreed to be managed. The server's word is
+    /// not enough for that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    has_plain_link: bool,
+    accepts_management: bool,
     /// The key by which releases are checked. Only `join` replaces it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update_key: Option<UpdateKey>,
@@ -75,8 +76,9 @@ pub struct Joining {
     pub link: JoinLink,
     /// With a public link, the name of the new volunteer.
     pub volunteer: Option<String>,
-    /// Whether a host that has joined before takes the grid's update key afresh. That needs somebody at the PC.
-    pub renews_key: bool,
+    /// Whether a host that has joined before takes the grid's update key afresh, and agrees to be managed. That needs
+    /// somebody at the PC.
+    pub renews_consent: bool,
     /// For how long to retry while the server cannot be reached.
     pub patience: Duration,
 }
@@ -84,7 +86,7 @@ pub struct Joining {
 impl Identity {
     /// Whether the grid's admin may set its limits, read its log and update it.
     pub fn is_managed(&self) -> bool {
-        self.volunteer.is_none() && !self.has_plain_link
+        self.volunteer.is_none() && self.accepts_management
     }
 
     /// Whether it was made on another PC or in another folder, where it may still be in use.
@@ -108,7 +110,7 @@ impl Identity {
     /// Joins a grid. The cause of each failure that is retried is passed to `on_retry`.
     pub async fn join(
         folder: &DataFolder,
-        Joining { link, volunteer, renews_key, patience }: Joining,
+        Joining { link, volunteer, renews_consent, patience }: Joining,
         limits: watch::Receiver<Limits>,
         on_retry: impl Fn(String),
     ) -> Result<Self> {
@@ -127,10 +129,18 @@ impl Identity {
                 Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
                     // Revoking a link does not remove the hosts that joined by it, so the stored
                     // identity may still work.
-                    if let Some(known) = known.filter(|known| known.server == link.server)
-                        && known.connection(limits).own_host().await.is_ok()
+                    if let Some(known) = known.as_ref().filter(|known| known.server == link.server)
+                        && let Ok(update_key) =
+                            known.connection(limits).get("agent/update-key").await
                     {
-                        return Ok(known);
+                        let (host, volunteer) = (known.host, known.volunteer.clone());
+                        break JoinReply {
+                            version: VERSION,
+                            host,
+                            volunteer,
+                            update_key,
+                            own_link: None,
+                        };
                     }
                     bail!(
                         "{} does not know this join link; ask for its current one",
@@ -146,17 +156,16 @@ impl Identity {
             }
             tokio::time::sleep(backoff.next_delay().min(patience)).await;
         };
+        let kept = known.as_ref().filter(|_| !renews_consent);
+        let is_trusted_link = link.token.starts_with(JoinLink::TRUSTED);
         let identity = Self {
             server: link.server,
             link: link_hash,
             secret: request.secret,
             host,
             volunteer,
-            has_plain_link: !link.token.starts_with(JoinLink::TRUSTED),
-            update_key: known
-                .as_ref()
-                .filter(|_| !renews_key)
-                .map_or(update_key, |known| known.update_key),
+            accepts_management: kept.map_or(is_trusted_link, |kept| kept.accepts_management),
+            update_key: kept.map_or(update_key, |kept| kept.update_key),
             own_link: own_link.or_else(|| known.as_ref()?.own_link.clone()),
             origin: known
                 .as_ref()
@@ -172,6 +181,14 @@ impl Identity {
             identity.save(folder)?;
         }
         Ok(identity)
+    }
+
+    /// Records this PC and folder as its origin, if it has none yet. On a full disk that waits for the next start.
+    pub fn note_origin(&mut self, folder: &DataFolder) {
+        if self.origin.is_none() {
+            self.origin = Some(Origin::of(folder));
+            self.save(folder).ok();
+        }
     }
 
     /// Gets a new identity, after the server has said that another agent has this one.

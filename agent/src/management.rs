@@ -1,6 +1,7 @@
 //! Checks in with the server for as long as the agent runs, whether or not it works. The replies bring its site's
 //! limits, its admin's questions, and releases.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,10 +60,9 @@ impl Management {
                     if !self.is_temporary {
                         updater.on_reply(&call.facts, &reply, interval);
                     }
-                    if is_managed {
-                        let is_service = self.mode == Some(Mode::Service);
-                        controller.set_site(StoredSite { limits: reply.limits, is_service });
-                    }
+                    let limits = if is_managed { reply.limits } else { BTreeMap::new() };
+                    let is_service = self.mode == Some(Mode::Service);
+                    controller.set_site(StoredSite { limits, is_service });
                     if is_managed && reply.wants_diagnosis {
                         diagnosis = Some(self.diagnose().await);
                     }

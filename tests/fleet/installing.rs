@@ -1,6 +1,5 @@
 //! One pasted line installs the agent, and a public link gives each volunteer an account.
 
-use std::fs;
 use std::process::Command;
 
 use idlegrid_common::JoinLink;
@@ -75,5 +74,4 @@ fn a_public_link_gives_each_volunteer_an_account_and_shows_nothing_of_its_maker(
         403,
         "only an admin",
     );
-    assert!(fs::read_to_string(grid.path("a/identity.json")).unwrap().contains("has_plain_link"));
 }

@@ -1,5 +1,8 @@
 //! Limits, diagnoses and alerts, from the admin's chair.
 
+use std::fs;
+use std::path::Path;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -60,7 +63,7 @@ fn the_admin_sees_why_a_trusted_pc_is_not_working_and_nothing_of_a_volunteers() 
     until("both have checked in", || {
         grid.hosts().iter().all(|host| host.agent.is_some()).then_some(())
     });
-    std::fs::write(grid.path("lab/limits.toml"), "\nwhen = 'sometimes'").unwrap();
+    fs::write(grid.path("lab/limits.toml"), "\nwhen = 'sometimes'").unwrap();
     admin(&grid, &["hosts", "rename", "1", "Desk <7>"]);
     let shown = admin(&grid, &["hosts", "show", "1"]).stdout();
     assert_has(&shown, &["Desk <7> (host 1)", "problem  limits", "line 2: expected one of idle"]);
@@ -70,7 +73,7 @@ fn the_admin_sees_why_a_trusted_pc_is_not_working_and_nothing_of_a_volunteers() 
     assert_eq!(admin_json(&grid, &["hosts", "show", "2"])["findings"], Value::Null);
 
     assert!(lab.end(Signal::HUP).success());
-    std::fs::remove_file(grid.path("lab/limits.toml")).unwrap();
+    fs::remove_file(grid.path("lab/limits.toml")).unwrap();
     let _lab = start(&mut command);
     assert_eq!(grid.host(1).name, "Desk <7>");
 }
@@ -126,4 +129,68 @@ fn leaving_from_a_copied_folder_leaves_the_original_joined() {
     assert_eq!(grid.host(1).left_ms, None);
     ask(&original, &["leave"]);
     assert!(grid.host(1).left_ms.is_some());
+}
+
+#[test]
+fn joining_again_by_a_revoked_link_renews_the_key_and_no_join_moves_a_pc_back() {
+    let grid = Grid::start(Database::Sqlite);
+    let made = admin_json(&grid, &["links", "create", "Room", "--trusted", "--site", "room"]);
+    let data = grid.path("lab");
+    let join = || ask(&data, &["join", made["secret"].as_str().unwrap(), "--start=manual"]);
+    join();
+    admin(&grid, &["hosts", "site", "1", "office"]);
+    join();
+    assert_eq!(grid.host(1).site.unwrap().to_string(), "office");
+
+    admin(&grid, &["links", "revoke", "1"]);
+    admin(&grid, &["releases", "key", "key"]);
+    assert_eq!(join()["host"], 1);
+    let key = admin_json(&grid, &["releases"])["key"].clone();
+    assert!(key.is_string() && identity(&data)["update_key"] == key);
+}
+
+fn identity(data: &Path) -> Value {
+    serde_json::from_slice(&fs::read(data.join("identity.json")).unwrap()).unwrap()
+}
+
+#[test]
+fn a_pc_that_joined_with_an_earlier_release_is_managed_only_once_it_joins_again() {
+    let grid = Grid::start(Database::Sqlite);
+    let (data, link) = (grid.path("lab"), grid.link.to_string());
+    ask(&data, &["join", &link, "--start=manual"]);
+    let mut earlier = identity(&data);
+    earlier
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["accepts_management", "origin"].contains(&&**key));
+    fs::write(data.join("identity.json"), earlier.to_string()).unwrap();
+    admin(&grid, &["limits", "allow_custom=true"]);
+
+    let mut lab = start(&mut agent_with(&grid, "lab", &link, &[]));
+    assert!(!until("it has checked in", || grid.host(1).agent).is_managed);
+    lab.end(Signal::TERM);
+    assert_eq!(ask(&data, &["limits"])["allow_custom"], false);
+    assert!(identity(&data)["origin"].is_object());
+
+    ask(&data, &["join", &link, "--start=manual"]);
+    start(&mut agent_with(&grid, "lab", &link, &[]))
+        .wait_for_log("admin has set allow_custom=true");
+}
+
+#[test]
+fn a_pc_that_its_site_leaves_with_no_device_still_starts_and_takes_the_next_limit() {
+    let grid = Grid::start(Database::Sqlite);
+    let data = grid.path("lab");
+    let mut command =
+        agent_command(&data, &["run", "--priority=normal", "--join", &grid.link.to_string()]);
+    command.env("IDLEGRID_OPENCL_LIBRARY", "/absent");
+    admin(&grid, &["limits", "device=opencl"]);
+    let mut first = start(&mut command);
+    first.wait_for_log("no device is lent");
+    first.end(Signal::TERM);
+
+    let second = Process::start(&mut command);
+    second.wait_for_log("no device is lent");
+    admin(&grid, &["limits", "device=default"]);
+    second.wait_for_log("working as host 1");
 }

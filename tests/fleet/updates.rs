@@ -217,3 +217,21 @@ fn a_volunteer_is_asked_first_and_a_server_cannot_change_the_key() {
     agent.end(Signal::TERM);
     start(&mut command).wait_for_log("9.0.1 is refused: it is not signed with the key");
 }
+
+#[test]
+fn a_pc_that_waits_for_a_long_task_works_again_once_the_release_is_withdrawn() {
+    let grid = Grid::with_heartbeat(Database::Sqlite, 0.3);
+    admin(&grid, &["releases", "key", "key"]);
+    let limits = ["when=always", "allow_programs=true", "threads=2"];
+    let agent = start(&mut agent_with(&grid, "pc", &grid.link.to_string(), &limits));
+    let _long = Process::start(&mut grid.client(&["map", "--", "sleep", ":::", "600"]));
+    until("the task runs", || {
+        let tasks = grid.admin().send(&grid, "GET jobs/1/tasks", Value::Null);
+        tasks.text().unwrap().contains(r#""state":"running""#).then_some(())
+    });
+    write_script_release(&grid, "9.0.0", &platform(), "exit 3");
+    publish(&grid, "9.0.0");
+    agent.wait_for_log("its tasks must end first");
+    admin(&grid, &["releases", "withdraw", &platform()]);
+    assert_eq!(admin(&grid, &["map", "--", "echo", ":::", "again"]).stdout(), "again\n");
+}

@@ -115,6 +115,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("DELETE /api/v1/jobs/{id}",           [401, 401, 401, 403, 404, 204, 404]),
     ("POST /api/v1/agent/rest",            [401, 401, 204, 401, 401, 401, 401]),
     ("POST /api/v1/agent/check-in",        [401, 401, 200, 401, 401, 401, 401]),
+    ("GET /api/v1/agent/update-key",       [401, 401, 200, 401, 401, 401, 401]),
     ("GET /api/v1/agent/releases/{digest}", [401, 401, 404, 401, 401, 401, 401]),
     ("POST /api/v1/agent/join",            [401, 200, 401, 401, 401, 401, 401]),
     ("POST /api/v1/agent/split",           [401, 401, 409, 401, 401, 401, 401]),

@@ -85,8 +85,12 @@ impl Join {
         let was_running = ControlClient::stop(folder).await?;
         let lock = folder.lock()?;
         let volunteer = self.name.as_ref().map(Owner::to_string);
-        let joining =
-            Joining { link: self.link.clone(), volunteer, renews_key: true, patience: PATIENCE };
+        let joining = Joining {
+            link: self.link.clone(),
+            volunteer,
+            renews_consent: true,
+            patience: PATIENCE,
+        };
         let joined = Identity::join(folder, joining, limits, drop).await;
         drop(lock);
         if joined.is_err() && !was_there {

@@ -127,15 +127,15 @@ impl Controller {
 
     /// Stores and applies the limits of the PC's site, if they have changed.
     pub fn set_site(&self, site: StoredSite) {
-        let is_known = |file: LimitsFile| {
-            file.site == site || (file.site.limits.is_empty() && site.limits.is_empty())
-        };
-        if self.file().is_none_or(is_known) {
+        let Some(known) = self.file().map(|file| file.site).filter(|known| *known != site) else {
             return;
-        }
+        };
         match self.folder.write(SITE_LIMITS, serde_json::json!(site).to_string().as_bytes()) {
             Ok(()) => self.reload(),
             Err(error) => return tracing::warn!("its site's limits are not applied: {error:#}"),
+        }
+        if known.limits == site.limits {
+            return;
         }
         let note = self.file().and_then(|file| file.site_note());
         tracing::info!(

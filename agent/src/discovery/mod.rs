@@ -51,6 +51,13 @@ pub struct Discovery {
     pub has_cpu_driver: bool,
 }
 
+impl Discovery {
+    /// No devices, and this error as the reason.
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { notes: vec![format!("{error:#}")], ..Self::default() }
+    }
+}
+
 /// Finds and tests the devices. Fails if none can be used.
 pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
     let Limits { device: choice, threads, .. } = options.limits;

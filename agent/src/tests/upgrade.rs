@@ -123,7 +123,7 @@ async fn joining_a_server_of_another_version_keeps_the_identity_and_the_spool() 
     let server = MockServer::start(|_| Err(TOO_NEW.into())).await;
     let link = JoinLink { server: server.address, token: "link".into() };
     let limits = watch::channel(Limits::default()).1;
-    let joining = Joining { link, volunteer: None, renews_key: true, patience: Duration::ZERO };
+    let joining = Joining { link, volunteer: None, renews_consent: true, patience: Duration::ZERO };
     let error = Identity::join(&folder, joining, limits, drop).await.err().unwrap();
     assert!(error.to_string().ends_with("upgrade the server"), "{error}");
     assert_eq!(fs::read(folder.join(IDENTITY)).unwrap(), OLD_IDENTITY);

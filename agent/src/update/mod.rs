@@ -237,9 +237,9 @@ impl Updater {
     }
 
     fn count_check_in(&mut self) {
-        let is_refused = self.controller.activity.borrow().server_error.is_some();
+        let is_failing = self.controller.activity.borrow().is_sync_failing;
         self.trial_check_ins =
-            self.trial_check_ins.map(|count| if is_refused { 0 } else { count + 1 });
+            self.trial_check_ins.map(|count| if is_failing { 0 } else { count + 1 });
         let Some(Trial { release, .. }) = self.state.trial.clone() else { return };
         let outcome = Some(report(&release, UpdateStage::Installed, None));
         let passed = UpdateState { installed: Some(release), trial: None, outcome };

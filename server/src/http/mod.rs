@@ -169,6 +169,7 @@ pub async fn app(
         .routes(routes!(releases::set_update_key))
         .routes(routes!(agents::join_grid))
         .routes(routes!(management::check_in))
+        .routes(routes!(releases::get_update_key))
         .routes(routes!(releases::get_release_program))
         .routes(routes!(agents::split_host))
         .routes(routes!(agents::exchange_halos))

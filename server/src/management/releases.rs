@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_api::{KeyChange, ReleaseStatus, Releases};
+use idlegrid_api::{KeyChange, Releases};
 use idlegrid_client::signing;
 use idlegrid_common::Digest;
 use idlegrid_common::protocol::{AgentFacts, Release, UpdateKey};
 use tokio::sync::Mutex;
 
-use super::rollout::Rollout;
+use super::rollout::{Report, Rollout};
 use crate::api_error::ApiError;
 use crate::store::{Host, Store, now_ms};
 
@@ -45,13 +45,8 @@ impl ReleaseManager {
 
     pub async fn list(&self) -> Releases {
         let state = self.state.lock().await;
-        let status = |(release, rollout): &(Release, Rollout)| ReleaseStatus {
-            release: release.clone(),
-            wave: rollout.past_waves + 1,
-            installed: rollout.installed,
-            installing: rollout.turns.keys().copied().collect(),
-            halted: rollout.halted.clone(),
-        };
+        let status =
+            |(release, rollout): &(Release, Rollout)| rollout.status(release.clone(), now_ms());
         Releases { key: state.key, releases: state.by_platform.values().map(status).collect() }
     }
 
@@ -106,7 +101,7 @@ impl ReleaseManager {
         let (_, rollout) =
             state.by_platform.get_mut(platform).ok_or_else(|| no_release(platform))?;
         let mut resumed = rollout.clone();
-        resumed.halted = None;
+        resumed.resume(now_ms());
         self.store.set_rollout(platform, &resumed).await?;
         *rollout = resumed;
         Ok(())
@@ -122,30 +117,21 @@ impl ReleaseManager {
         let Some((release, rollout)) = state.by_platform.get_mut(&facts.platform) else {
             return Ok((None, false));
         };
-        let report = facts.update.as_ref().filter(|report| report.digest == release.digest);
+        let update = facts.update.as_ref().filter(|update| update.digest == release.digest);
+        let report = Report {
+            host: host.id,
+            is_trusted: host.is_trusted(),
+            stage: update.map(|update| update.stage),
+            cause: update.and_then(|update| update.cause.as_deref()),
+        };
         let mut next = rollout.clone();
-        let may_install = next.on_stage(
-            host.id,
-            report.map(|it| it.stage),
-            now_ms(),
-            self.patience.as_millis() as u64,
-        );
+        let may_install = next.on_report(report, now_ms(), self.patience.as_millis() as u64);
         if next != *rollout {
-            if let Some(why) = next.halted.as_mut().filter(|_| rollout.halted.is_none()) {
-                why.extend(
-                    report.and_then(|it| it.cause.as_ref()).map(|cause| format!(": {cause}")),
-                );
-                tracing::warn!(
-                    "release {} for {} is halted, since {why}",
-                    release.version,
-                    release.platform
-                );
-            }
             self.store.set_rollout(&facts.platform, &next).await?;
             *rollout = next;
         }
         let own = host.release.as_deref().and_then(|own| own.parse().ok());
-        let is_offered = rollout.halted.is_none()
+        let is_offered = !rollout.is_halted_for(host.is_trusted())
             && own.is_none_or(|own: semver::Version| own < release.version);
         Ok((is_offered.then(|| release.clone()), may_install))
     }

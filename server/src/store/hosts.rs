@@ -56,7 +56,7 @@ pub struct NewHost<'a> {
     pub is_trusted: bool,
     /// The original host, if its data folder began as a copy of another's.
     pub copy_of: Option<HostId>,
-    /// The site of its join link. With `None`, a host that is already in a site stays there.
+    /// The site of its join link. A host that joins again stays where it is.
     pub site: Option<&'a SiteName>,
 }
 
@@ -68,8 +68,8 @@ impl Store {
              VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1), NULLIF($7, ''), $8)
              ON CONFLICT (secret_hash) DO UPDATE SET
                  name = CASE WHEN hosts.renamed = 1 THEN hosts.name ELSE excluded.name END,
-                 name_key = CASE WHEN hosts.renamed = 1 THEN hosts.name_key ELSE excluded.name_key END,
-                 site = COALESCE(excluded.site, hosts.site) RETURNING *",
+                 name_key = CASE WHEN hosts.renamed = 1 THEN hosts.name_key ELSE excluded.name_key END
+             RETURNING *",
         )
         .bind(host.name.to_owned())
         .bind(host.secret_hash.to_string())

@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use idlegrid_api::spec::check_platform;
 use idlegrid_api::{KeyChange, Releases};
-use idlegrid_common::protocol::{MAX_RELEASE_BYTES, Release};
+use idlegrid_common::protocol::{MAX_RELEASE_BYTES, Release, UpdateKey};
 use idlegrid_common::{ByteSize, Digest};
 
 use crate::api_error::ApiError;
@@ -17,6 +17,7 @@ use crate::http::auth::{Admin, DownloadingHost};
 use crate::http::wire::body::JsonBody;
 use crate::http::wire::download::{self, File};
 use crate::http::{App, AppState};
+use crate::store::Host;
 
 type Listing = Result<Json<Releases>, ApiError>;
 
@@ -131,6 +132,13 @@ pub async fn resume_release(
     Path(platform): Path<String>,
 ) -> Listing {
     change(app, async move |app| app.grid.management.releases.resume(&platform).await).await
+}
+
+/// Get the update key, for a PC that joins again after its link has been revoked.
+#[utoipa::path(get, path = "/api/v1/agent/update-key", tag = "agents", security(("host_secret" = [])),
+    responses((status = OK, description = "The key, or null if the grid has none", body = Option<UpdateKey>)))]
+pub async fn get_update_key(State(app): AppState, _: Host) -> Json<Option<UpdateKey>> {
+    Json(app.grid.management.releases.key().await)
 }
 
 /// Download the program of a release.

@@ -4,7 +4,7 @@
     $ErrorActionPreference = 'Stop'
     if (-not $args) { throw 'give the join link' }
     # Each line has a platform, the checksum of its agent, and the name of that file. Windows on Arm runs x86-64 too.
-    $builds = '@BUILDS@' -split "`n"
+    $builds = '@BUILDS@' -split '\r?\n'
     $platforms = @(if ($env:PROCESSOR_ARCHITECTURE -eq 'ARM64') { 'windows-aarch64' }) + 'windows-x86_64'
     $build = $platforms | ForEach-Object { $builds -like "$_ *" } | Select-Object -First 1
     if (-not $build) { throw 'this grid offers no agent for Windows; ask its admin for one' }
