@@ -16,3 +16,15 @@ rust_for() {
         {rust,rust-src,rust-std-x86_64-pc-windows-msvc,rust-std-aarch64-apple-darwin}="$CONDA_RUST"
     PATH="$PWD/target/conda-rust/bin:$PATH"
 }
+
+# build_agent_for TARGET: makes a release build of the agent in target/systems/TARGET/release.
+build_agent_for() (
+    rust_for "$1"
+    build_std=()
+    if [ ! -d "$(rustc --print target-libdir --target "$1")" ]; then
+        export RUSTC_BOOTSTRAP=1
+        build_std=(-Zbuild-std)
+    fi
+    AWS_LC_SYS_PREBUILT_NASM=1 cargo build --locked --release "${build_std[@]}" \
+        --package idlegrid-agent --target "$1" --target-dir target/systems
+)
