@@ -61,9 +61,10 @@ def try_webassembly(grid: Grid, folder: Path) -> None:
 
 def try_quorum(grid: Grid, folder: Path) -> None:
     with grid.agent(folder / "agent"):
-        job = grid.ask("render", SCENE, *SMALL, "--verify=quorum", "-o", folder / "quorum.exr")["job"]
-    report = grid.ask("jobs", "report", str(job))
-    print(report)
+        grid.ask("render", SCENE, *SMALL, "--verify=quorum", "-o", folder / "quorum.exr")
+    checking = grid.ask("jobs")["jobs"][0]["checking"]
+    is_agreed = checking["share"] == 1 and not (checking["by_server"] or checking["redone"] or checking["disputed"])
+    check("under `quorum` it agrees with an x86-64 agent on every block", is_agreed)
 
 
 def main() -> None:
