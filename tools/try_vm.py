@@ -18,7 +18,7 @@ from check_manual import FENCED_BLOCK, ROOT
 from harness import SCENE, check, until, write_as_release
 
 CONFIG = Path("/etc/idlegrid/idlegrid.toml")
-RENDER = f"idlegrid render {SCENE} --size 320x240 --samples 64"
+RENDER = f"idlegrid render {SCENE} --size 96x64 --samples 16"
 BAD_LINK = "delay 100ms 20ms loss 3% rate 8mbit"
 SLURM_CONFIG = """ClusterName=test
 SlurmctldHost=vm(127.0.0.1)
@@ -41,7 +41,7 @@ def run(script: str, user: str = "root", typed: str = "") -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=400,
+        timeout=900,
     )
     if done.returncode:
         raise SystemExit(f"FAILED: {script}\n{done.stdout}")

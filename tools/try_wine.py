@@ -36,9 +36,9 @@ int wmain(int count, wchar_t **words) {
 def wine(*words: str) -> str:
     # The output goes to a file, since Wine's background processes would hold a pipe open.
     with tempfile.TemporaryFile("w+") as output:
-        subprocess.run(["wine", *words], stdin=subprocess.DEVNULL, stdout=output, timeout=120)
+        ended = subprocess.run(["wine", *words], stdin=subprocess.DEVNULL, stdout=output, timeout=120)
         output.seek(0)
-        return output.read()
+        return output.read() or json.dumps({"error": f"it printed nothing, and ended with {ended.returncode}"})
 
 
 def ask(agent: str, *words: str) -> Any:
@@ -197,8 +197,8 @@ def try_installer(grid: Grid, agent: str, folder: Path) -> None:
     check("the MSI installs silently", msiexec("/i", first, f"LINK={link}", limits) == 0)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
     host = ask(agent, "status")["host"]
-    until("it has the site's limits", lambda: ask(agent, "limits")["threads"] == "1")
-    check("it takes them, and keeps a stricter one", ask(agent, "limits")["shares.cpu"] == "80")
+    until("it has the site's limits", lambda: ask(agent, "limits")["threads"] == 1)
+    check("it takes them, and keeps a stricter one", ask(agent, "limits")["shares.cpu"] == 80)
 
     def check_render(release: str) -> None:
         until(f"it runs {release}", lambda: ask(agent, "status")["release"] == release)
@@ -210,6 +210,8 @@ def try_installer(grid: Grid, agent: str, folder: Path) -> None:
 
     check_render("1.0.0")
     check("the admin gets doctor's findings", grid.ask("hosts", "show", str(host))["findings"])
+    # In an upgrade, Windows removes the earlier release with this property set. Wine does not set it.
+    msiexec("/x", first, "UPGRADINGPRODUCTCODE=next")
     check("a later MSI upgrades it", msiexec("/i", second) == 0)
     check_render("2.0.0")
     check("the earlier MSI is refused", msiexec("/i", first) != 0)

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use idlegrid_common::protocol::Rest;
 use idlegrid_tray::{Action, FLAG, View};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Command;
-use tokio::time::sleep;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
 
 use crate::availability::Pause;
 use crate::child_processes::own_program;
@@ -18,25 +18,38 @@ use crate::until;
 
 /// The least time between two looks at the agent's state, which changes with every task.
 const REFRESH: Duration = Duration::from_millis(500);
+const LEAVING_TIME: Duration = Duration::from_secs(3);
 
-/// Shows the icon whenever the limit `tray` is on. It never returns.
-pub async fn run(controller: Arc<Controller>) -> Result<()> {
+/// Shows the icon whenever the limit `tray` is on. It returns once the agent is stopping and the tray's process has
+/// gone, since until then Windows could not delete or replace the program.
+pub async fn run(controller: Arc<Controller>) {
     let limits = controller.limits.subscribe();
-    loop {
-        until(&limits, |limits| limits.tray).await;
+    let stop = &controller.stop;
+    while stop.run_until_cancelled(until(&limits, |limits| limits.tray)).await.is_some() {
+        let mut child = None;
         let showing = async {
-            if let Err(error) = show(&controller).await {
+            if let Err(error) = show(&controller, &mut child).await {
                 tracing::info!("there is no tray icon: {error:#}");
             }
             std::future::pending().await
         };
-        tokio::select! { () = showing => {}, () = until(&limits, |limits| !limits.tray) => {} }
+        tokio::select! {
+            () = showing => {}
+            () = until(&limits, |limits| !limits.tray) => {}
+            () = stop.cancelled() => {}
+        }
+        // Its input is now closed, so it takes its icon away and exits.
+        if let Some(mut child) = child {
+            timeout(LEAVING_TIME, child.wait()).await.ok();
+        }
     }
 }
 
-async fn show(controller: &Controller) -> Result<()> {
+/// Starts the tray's process as `child`, and talks to it.
+async fn show(controller: &Controller, child: &mut Option<Child>) -> Result<()> {
     let mut command = Command::new(own_program()?);
-    let mut child = command.arg(FLAG).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    command.arg(FLAG).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let child = child.insert(command.spawn()?);
     let (mut views, actions) =
         child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
     let mut actions = BufReader::new(actions).lines();

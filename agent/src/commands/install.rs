@@ -152,7 +152,7 @@ fn copy_program(copy: &Path) -> Result<()> {
         for path in [&draft, &draft.with_file_name("")] {
             fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         }
-        fs::rename(&draft, copy)
+        once_unused(|| fs::rename(&draft, copy))
     };
     if is_this_program(copy) {
         return Ok(());
@@ -166,5 +166,17 @@ fn delete_program(copy: &Path) -> std::io::Result<()> {
     if std::env::current_exe().and_then(fs::canonicalize)? == copy.canonicalize()? {
         return self_replace::self_delete_outside_path(copy.ancestors().nth(2).unwrap_or(copy));
     }
-    fs::remove_file(copy)
+    once_unused(|| fs::remove_file(copy))
+}
+
+/// Deletes or replaces the program of an agent that has just stopped. Windows refuses that until its process has
+/// gone, so there it is tried for five seconds.
+pub fn once_unused<E>(change: impl Fn() -> Result<(), E>) -> Result<(), E> {
+    for _ in 0..if cfg!(windows) { 50 } else { 0 } {
+        if change().is_ok() {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    change()
 }

@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::install::{Installation, own_data};
+use super::install::{Installation, once_unused, own_data};
 use crate::control::ControlClient;
 use crate::folder::{DataFolder, GRID_FILES, IDENTITY, UPDATES};
 use crate::identity::Identity;
@@ -72,10 +72,7 @@ async fn leave_grid(folder: &DataFolder, installation: &Installation) -> Result<
             Err(error) => note(format_args!("warning: the server was not told: {error}")),
         }
     }
-    // Windows cannot delete an update's program until its process has gone, a moment after it has stopped.
-    for _ in (0..50).take_while(|_| folder.remove(UPDATES).is_err()) {
-        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-    }
+    once_unused(|| folder.remove(UPDATES))?;
     GRID_FILES.into_iter().try_for_each(|name| folder.remove(name))?;
     Ok(identity.map(|identity| identity.server.url))
 }

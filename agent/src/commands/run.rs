@@ -120,14 +120,17 @@ impl Run {
         let is_temporary = self.exit_when_no_work.is_some();
         background
             .spawn(Management { controller: Arc::clone(controller), mode, is_temporary }.run());
-        if self.tray || mode == Some(Mode::Login) {
-            background.spawn(tray::run(Arc::clone(controller)));
-        }
+        let has_tray = self.tray || mode == Some(Mode::Login);
+        let tray = has_tray.then(|| tokio::spawn(tray::run(Arc::clone(controller))));
         let ended = tokio::select! {
             ended = self.work(controller, lock.clone()) => ended,
             // The agent must not go on without its idle monitor or its control server.
             Some(failed) = background.join_next() => failed?.map(|()| None),
         };
+        controller.stop.cancel();
+        if let Some(tray) = tray {
+            tray.await.ok();
+        }
         background.shutdown().await;
         folder.remove(PAGE_REDIRECT).ok();
         ended
