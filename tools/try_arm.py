@@ -1,4 +1,4 @@
-"""Compares an emulated Arm PC's results with this PC's: try_arm.py PROGRAM KERNEL INITRD
+"""Compares an emulated Arm PC's results with this PC's: try_arm.py PROGRAM KERNEL INITRD [SCENE...]
 
 `scripts/arm` builds all three. This PC needs AVX2, whose build gives the same bits as that for NEON.
 """
@@ -33,8 +33,8 @@ def write_matrix(path: Path, code: str, rows: int, columns: int) -> None:
     path.write_bytes(b"\x93NUMPY\1\0v\0" + f"{header:117}\n".encode() + numbers.tobytes())
 
 
-def try_built_in(grid: Grid, folder: Path) -> None:
-    for scene in (SCENE, SCENE.with_name("knots.glb"), SCENE.with_name("marbles.gltf")):
+def try_built_in(grid: Grid, folder: Path, scenes: list[Path]) -> None:
+    for scene in (SCENE, SCENE.with_name("knots.glb"), SCENE.with_name("marbles.gltf"), *scenes):
         try_same_bits(grid, scene.name, ["render", scene, *SMALL], folder / "picture.exr")
     job = folder / "job.toml"
     for code, name in (("f", "f32"), ("d", "f64")):
@@ -57,6 +57,8 @@ def try_webassembly(grid: Grid, folder: Path) -> None:
     on_arm = printed(grid.command("map", "-o", "arm"), *words)
     here = printed([grid.program, "map", "--json", "-o", "here"], *words)
     check("WebAssembly prints the same bytes as on x86-64", on_arm and on_arm == here)
+    findings = until("it answers", lambda: grid.ask("hosts", "show", "1")["findings"])
+    check("it runs in the sandbox", any(it["text"].endswith(", and in the sandbox") for it in findings))
 
 
 def try_quorum(grid: Grid, folder: Path) -> None:
@@ -71,13 +73,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("program", "kernel", "initrd"):
         parser.add_argument(name, type=program_path)
+    parser.add_argument("scenes", type=Path, nargs="*")
     options = parser.parse_args()
     random.seed(1)
     with tempfile.TemporaryDirectory() as name, serving(options.program, folder := Path(name)) as grid:
         link = grid.link.replace("127.0.0.1", HOST)
         emulator: list[str | Path] = [
             *("qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "2G"),
-            *("-no-reboot", "-display", "none", "-serial", "file:/dev/stdout"),
+            *("-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-netdev", "user,id=net", "-device", "virtio-net-pci,netdev=net,romfile="),
             *("-kernel", options.kernel, "-initrd", options.initrd, "-append", f"quiet panic=-1 LINK={link}"),
         ]
@@ -85,10 +88,9 @@ def main() -> None:
         try:
             with running(emulator, log, "working as"):
                 check("the Arm agent computes with NEON", until("it names it", lambda: "neon" in log.read_text()))
-                try_built_in(grid, folder)
+                try_built_in(grid, folder, options.scenes)
                 try_webassembly(grid, folder)
                 try_quorum(grid, folder)
-                check("it ran WebAssembly in its sandbox", "without the sandbox" not in log.read_text())
         finally:
             print(log.read_text())
 

@@ -250,7 +250,8 @@ impl Slots {
                 slot: MAX_SLOTS,
                 gpu: false,
                 access: &Access { folders: wasi::readable_paths()?, ..Access::default() },
-                max_file_bytes: module.bytes,
+                // The module is copied. Some kernels refuse the last call of a copy that ends just at the limit.
+                max_file_bytes: module.bytes.saturating_add(1),
                 is_sandboxed: self.is_sandboxed,
                 has_lowest_priority: self.has_lowest_priority,
             })?;

@@ -13,16 +13,19 @@ pub fn listing<const N: usize>(
     if rows.len() == 1 { if_empty.to_owned() } else { table(&rows) }
 }
 
-/// Aligns rows of cells: the first column to the left, and the others to the right.
+/// A column that is wider than this holds sentences or names.
+const WIDEST_FIGURE: usize = 24;
+
+/// Aligns rows of cells: the first column and wide ones to the left, and the others to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column| {
         let cells = rows.iter().filter_map(|row: &Vec<String>| row.get(column));
         cells.map(|cell: &String| cell.chars().count()).max().unwrap_or(0)
     };
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
-            (0, width) => format!("{cell:<width$}"),
-            (_, width) => format!("{cell:>width$}"),
+        let cells = row.iter().enumerate().map(|(column, cell)| match width(column) {
+            width if column == 0 || width > WIDEST_FIGURE => format!("{cell:<width$}"),
+            width => format!("{cell:>width$}"),
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
