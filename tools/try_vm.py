@@ -170,7 +170,7 @@ def try_slurm(link: str) -> None:
     before = newest_host()["id"]
     job = ask(f"idlegrid render {SCENE} --size 1000x1000 --samples 200 --detach")["job"]
     slot = run(submit, "olga").strip()
-    until("it works", lambda: (host := newest_host())["id"] > before and host["blocks"], 1)
+    until("it works", lambda: (host := newest_host())["id"] > before and host["blocks"], 1, 400)
     run(f"scancel {slot}")
     until("it has handed back", lambda: newest_host()["state"] != "working", timeout=10)
     check(
@@ -180,7 +180,7 @@ def try_slurm(link: str) -> None:
     run(f"idlegrid jobs cancel {job}")
     slot = run(submit, "olga").strip()
     run(f"{RENDER} -o slurm.exr")
-    until("the slot has ended", lambda: not run("squeue --noheader"), 1)
+    until("the slot has ended", lambda: not run("squeue --noheader"), 1, 400)
     check("it exits once it has no work", "JobState=COMPLETED" in run(f"scontrol show job {slot}"))
 
 

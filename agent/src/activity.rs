@@ -23,6 +23,8 @@ pub struct Activity {
     pub(crate) devices: Vec<DeviceActivity>,
     /// The job of each slot that has one, and whether that slot has results to deliver.
     pub(crate) slots: BTreeMap<usize, (Option<JobActivity>, bool)>,
+    /// Whether it is finding and testing its devices again, and so asks for no work.
+    pub(crate) is_discovering: bool,
     /// Problems with the PC's drivers.
     pub(crate) driver_notes: Vec<String>,
     /// Why a power sensor cannot be read.

@@ -343,7 +343,9 @@ impl Agent {
     async fn rediscover(&mut self) {
         self.options.limits = self.context.limits.borrow().clone();
         self.context.cache.set_limit(self.options.limits.disk.0);
+        self.context.activity.send_modify(|activity| activity.is_discovering = true);
         self.lend(discovery::find(&self.options).await.unwrap_or_else(Discovery::failed)).await;
+        self.context.activity.send_modify(|activity| activity.is_discovering = false);
     }
 
     /// Makes the discovered devices whose share is above 0 the ones that are lent.

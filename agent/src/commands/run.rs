@@ -182,7 +182,9 @@ async fn no_work_for(span: Duration, activity: &watch::Receiver<Activity>) {
     // disk.
     let is_busy = |activity: &Activity| {
         let is_delivering = activity.devices.iter().any(|device| device.is_delivering);
-        activity.is_working() || (is_delivering && activity.server_error.is_none())
+        activity.is_working()
+            || activity.is_discovering
+            || (is_delivering && activity.server_error.is_none())
     };
     while timeout(span, until(activity, is_busy)).await.is_ok() {
         until(activity, |activity| !is_busy(activity)).await;
