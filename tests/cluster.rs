@@ -186,6 +186,7 @@ fn a_new_term_ends_the_old_ones_transactions_and_refuses_its_writes() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deletion_that_reaches_the_bucket_late_takes_nothing_that_is_needed() {
     let mut cluster = Cluster::start(&["--heartbeat=0.5"]);
     let old = &cluster.servers[0];

@@ -48,7 +48,10 @@ def until(what: str, poll: Callable[[], Any], every: float = 0.1, timeout: float
 @contextlib.contextmanager
 def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
     """Runs a program until the block ends, and yields its process id once it has printed `ready`."""
-    with log.open("w") as file, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as process:
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as process,
+    ):
         try:
             while ready not in log.read_text():
                 if process.poll() is not None:

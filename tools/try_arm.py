@@ -43,7 +43,9 @@ def try_built_in(grid: Grid, folder: Path, scenes: list[Path]) -> None:
             job.write_text(f"kind = '{kind}'\n{keys}")
             try_same_bits(grid, f"{kind} in {name}", ["run", job], folder / "result.npy")
     for width in ("1", "1e-9"):
-        job.write_text(f"kind = 'mandelbrot'\nsize = '96x64'\ncenter = [-0.7436439, 0.1318259]\nwidth = {width}")
+        job.write_text(
+            f"kind = 'mandelbrot'\nsize = '96x64'\ncenter = [-0.7436439, 0.1318259]\nwidth = {width}"
+        )
         try_same_bits(grid, f"mandelbrot of width {width}", ["run", job], folder / "result.npy")
 
 
@@ -65,7 +67,9 @@ def try_quorum(grid: Grid, folder: Path) -> None:
     with grid.agent(folder / "agent"):
         grid.ask("render", SCENE, *SMALL, "--verify=quorum", "-o", folder / "quorum.exr")
     checking = grid.ask("jobs")["jobs"][0]["checking"]
-    is_agreed = checking["share"] == 1 and not (checking["by_server"] or checking["redone"] or checking["disputed"])
+    is_agreed = checking["share"] == 1 and not (
+        checking["by_server"] or checking["redone"] or checking["disputed"]
+    )
     check("under `quorum` it agrees with an x86-64 agent on every block", is_agreed)
 
 
@@ -87,7 +91,10 @@ def main() -> None:
         log = folder / "console.log"
         try:
             with running(emulator, log, "working as"):
-                check("the Arm agent computes with NEON", until("it names it", lambda: "neon" in log.read_text()))
+                check(
+                    "the Arm agent computes with NEON",
+                    until("it names it", lambda: "neon" in log.read_text()),
+                )
                 try_built_in(grid, folder, options.scenes)
                 try_webassembly(grid, folder)
                 try_quorum(grid, folder)

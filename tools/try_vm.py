@@ -195,7 +195,8 @@ def main() -> None:
         try_user_unit(link)
         try_slurm(link)
     except BaseException:
-        print(run("journalctl --no-pager | grep -vE 'answered method|pam_unix' | tail -40; idlegrid hosts || true; cat /home/olga/slurm-*.out || true"))
+        print(run("journalctl --no-pager | grep -vE 'answered method|pam_unix' | tail -40"))
+        print(run("idlegrid hosts; cat /home/olga/slurm-*.out || true"))
         raise
     run("apt purge -y idlegrid idlegrid-agent")
     check(

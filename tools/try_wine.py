@@ -38,7 +38,9 @@ def wine(*words: str) -> str:
     with tempfile.TemporaryFile("w+") as output:
         ended = subprocess.run(["wine", *words], stdin=subprocess.DEVNULL, stdout=output, timeout=120)
         output.seek(0)
-        return output.read() or json.dumps({"error": f"it printed nothing, and ended with {ended.returncode}"})
+        return output.read() or json.dumps(
+            {"error": f"it printed nothing, and ended with {ended.returncode}"}
+        )
 
 
 def ask(agent: str, *words: str) -> Any:

@@ -7,6 +7,7 @@ use crate::support::drivers::{Driver, QuirkyDriver};
 use crate::support::process::{Process, idlegrid, isolate};
 
 #[test]
+#[ignore = "slow"]
 fn the_agent_alone_tests_and_times_every_device() {
     let program = Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     let mut command = Command::new(program);

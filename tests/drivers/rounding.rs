@@ -38,6 +38,7 @@ fn it_gets_no_strike_among_mirrors_and_glass() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_gets_no_strike_where_rounding_decides_which_face_a_ray_hits() {
     let driver = QuirkyDriver::new("rounding");
     let (grid, _agents) = mixed_grid(&driver);

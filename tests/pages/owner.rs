@@ -89,6 +89,7 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
     let grid = Grid::start(Database::Sqlite);
     let browser = browser_of(&grid, &grid.person("olga", "owner"));

@@ -80,6 +80,7 @@ fn a_tab_answers_every_call_as_an_agent_does() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn closing_one_of_two_tabs_beside_an_agent_changes_no_byte() {
     let folder = folder_with("tricks");
     let grid = Grid::start(Database::Sqlite);

@@ -172,7 +172,8 @@ fn delete_program(copy: &Path) -> std::io::Result<()> {
 /// Deletes or replaces the program of an agent that has just stopped. Windows refuses that until its process has
 /// gone, so there it is tried for five seconds.
 pub fn once_unused<E>(change: impl Fn() -> Result<(), E>) -> Result<(), E> {
-    for _ in 0..if cfg!(windows) { 50 } else { 0 } {
+    #[cfg(windows)]
+    for _ in 0..50 {
         if change().is_ok() {
             return Ok(());
         }
