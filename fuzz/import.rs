@@ -16,9 +16,10 @@ fn submit(input: &[u8]) -> Result<(), JobError> {
     let file = |index| part(index).map(|part| Content::from(part.to_vec()));
     // Zips and .glb files are recognised by their contents, so they need no name of their own.
     let name = if input.starts_with(b"{") { "scene.gltf" } else { "scene.obj" };
-    let mut upload = idlegrid_render::gather::<JobError>(name, parts[0].to_vec().into(), |path| {
-        Ok(file(if path.ends_with(".bin") || path.ends_with(".mtl") { 1 } else { 2 }))
-    })?;
+    let fetch =
+        |path: &str| Ok(file(if path.ends_with(".bin") || path.ends_with(".mtl") { 1 } else { 2 }));
+    let mut upload =
+        idlegrid_render::gather::<JobError>(name, parts[0].to_vec().into(), fetch, |_| None)?;
     let mut spec = RenderSpec::new(name, "8x8".parse().ok(), 1);
     if let Some(panorama) = file(3) {
         upload.add("panorama", panorama)?;
