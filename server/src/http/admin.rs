@@ -18,7 +18,8 @@ use crate::notifications::check_allowed;
 use crate::store::Person;
 
 const MAX_ABOUT_CHARACTERS: usize = 2000;
-const KEEP_DAYS: RangeInclusive<f64> = 1e-5..=36_500.0;
+/// The range of a setting that is a number of days or of hours.
+const TIME_RANGE: RangeInclusive<f64> = 1e-5..=36_500.0;
 
 /// Get the grid's settings.
 #[utoipa::path(get, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
@@ -68,15 +69,15 @@ async fn change(
             "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
         )));
     }
-    for (key, days) in [
+    for (key, time) in [
         ("keep_days", settings.keep_days),
         ("history_days", settings.history_days),
         ("missing_hours", settings.missing_hours),
     ] {
-        if let Some(days) = days.flatten().filter(|days| !KEEP_DAYS.contains(days)) {
-            let (least, most) = KEEP_DAYS.into_inner();
+        if let Some(time) = time.flatten().filter(|time| !TIME_RANGE.contains(time)) {
+            let (least, most) = TIME_RANGE.into_inner();
             return Err(ApiError::Malformed(format!(
-                "{key}: {days} is not from {least} to {most}"
+                "{key}: {time} is not from {least} to {most}"
             )));
         }
     }

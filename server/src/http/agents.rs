@@ -50,23 +50,22 @@ pub async fn join_grid(
     JsonBody(request): JsonBody<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
     // An agent that was given its link as a flag joins at every start, so its host may be known.
-    let known = app.grid.store.host(Digest::of(request.secret.as_bytes())).await?;
+    let secret = Digest::of(request.secret.as_bytes());
+    let store = &app.grid.store;
     if request.version != VERSION {
-        return Err(refuse_enrolment(&app, known.as_ref(), request.version));
+        return Err(refuse_enrolment(&app, store.host(secret).await?.as_ref(), request.version));
     }
+    // This comes first, so that a bad secret leaves no account behind.
     check_secret(&request.secret)?;
-    let (lender, own_link) = match known {
-        _ if !link.is_public => (link.person.clone(), None),
-        Some(known) => (
-            app.grid.store.person(known.account).await?.ok_or(unauthorised(Credential::Link))?,
-            None,
-        ),
-        None => {
-            let name = request.volunteer.as_deref().map(str::parse::<Owner>).transpose();
-            let name = name.map_err(|error| ApiError::Malformed(format!("volunteer: {error}")))?;
-            let (person, own) = add_volunteer(&app, origin, &link, name).await?;
-            (person, own.secret)
-        }
+    let (lender, own_link) = if !link.is_public {
+        (link.person.clone(), None)
+    } else if let Some(known) = store.host(secret).await? {
+        (store.person(known.account).await?.ok_or(unauthorised(Credential::Link))?, None)
+    } else {
+        let name = request.volunteer.as_deref().map(str::parse::<Owner>).transpose();
+        let name = name.map_err(|error| ApiError::Malformed(format!("volunteer: {error}")))?;
+        let (person, own) = add_volunteer(&app, origin, &link, name).await?;
+        (person, own.secret)
     };
     let Json(reply) =
         enrol(&app, request, (&lender, link.is_trusted, link.site.as_ref()), None).await?;
