@@ -10,28 +10,25 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use idlegrid_common::protocol::REST_REPEAT;
-use idlegrid_common::{HostId, JoinLink, Programs};
+use idlegrid_common::{HostId, JoinLink};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::activity::{DeviceActivity, SLOTS_LABEL};
 use crate::cache::Cache;
-use crate::context::{AgentContext, DeviceContext};
+use crate::context::AgentContext;
 use crate::device_loop::ActivePeriod;
 use crate::discovery::{Discovery, DiscoveryOptions};
-use crate::executor::task::clearance::SlotOptions;
-use crate::executor::task::slots::Slots;
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock, TASKS};
 use crate::identity::{Identity, Joining};
+use crate::lent_devices::LentDevices;
 use crate::limits_file::LimitsFile;
 use crate::result_spool::ResultSpool;
 use crate::suspend::SuspendDetector;
 use crate::{
     Activity, Availability, DataFolder, Hardware, Limits, Priority, device_loop, discovery, until,
 };
-use idlegrid_limits::DeviceLabel;
 
 /// How long the agent tries to deliver its spool before it writes the spool to disk.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
@@ -39,9 +36,6 @@ const LEAVING_TIME: Duration = Duration::from_secs(5);
 const SLEEP_CHECK: Duration = Duration::from_secs(10);
 /// How long an agent with a copied identity waits after it has failed to get one of its own.
 const SPLIT_RETRY: Duration = Duration::from_secs(5);
-/// How long until drivers that had problems are probed again. A driver may have been slow, or a GPU
-/// inaccessible, only for a while.
-const DRIVER_RETRY: Duration = Duration::from_secs(3600);
 
 /// How to run an agent.
 pub struct Config {
@@ -91,18 +85,9 @@ impl Config {
 
 /// An agent that has joined, and knows its devices.
 pub struct Agent {
-    /// The devices that it will use.
-    pub devices: Vec<Hardware>,
     data: DataFolder,
     identity: Identity,
-    /// The options with which `devices` were found.
-    options: DiscoveryOptions,
-    /// If discovery had problems, it is repeated before the first active period after this time.
-    retry_drivers_at: Option<Instant>,
-    /// The slots that run owners' programs.
-    slots: Option<Arc<Slots>>,
-    /// Why it runs no native programs, although its limits allow them.
-    program_problem: Option<String>,
+    lent: LentDevices,
     draining: watch::Receiver<bool>,
     context: Arc<AgentContext>,
     _lock: Lock,
@@ -172,20 +157,16 @@ impl Agent {
             instance: getrandom::u64()?,
             is_copy: false.into(),
         };
-        let mut agent = Self {
-            devices: Vec::new(),
-            data,
-            identity,
+        let context = Arc::new(context);
+        let lent = LentDevices::new(
+            Arc::clone(&context),
             options,
-            retry_drivers_at: None,
-            slots: None,
-            program_problem: None,
-            draining: config.draining,
-            context: Arc::new(context),
-            _lock: lock,
-        };
-        agent.lend(discovered).await;
-        Ok(agent)
+            data.join(TASKS),
+            &identity,
+            discovered,
+        )
+        .await;
+        Ok(Self { data, identity, lent, draining: config.draining, context, _lock: lock })
     }
 
     /// Its id on the grid.
@@ -193,14 +174,19 @@ impl Agent {
         self.identity.host
     }
 
+    /// The devices that it will use.
+    pub fn devices(&self) -> &[Hardware] {
+        self.lent.devices()
+    }
+
     /// How many tasks it can run at once.
     pub fn slots(&self) -> usize {
-        self.slots.as_ref().map_or(0, |slots| slots.count)
+        self.lent.slots().map_or(0, |slots| slots.count)
     }
 
     /// Why it runs no native programs, although its limits allow them.
     pub fn program_problem(&self) -> Option<&str> {
-        self.program_problem.as_deref()
+        self.lent.program_problem()
     }
 
     /// Subscribes to what it is doing.
@@ -216,7 +202,7 @@ impl Agent {
     async fn work(mut self, stop: CancellationToken) -> Result<()> {
         let mut result_spool = ResultSpool::load(&self.data);
         let worked = self.run_active_periods(&stop, &mut result_spool).await;
-        if let Some(slots) = &self.slots {
+        if let Some(slots) = self.lent.slots() {
             slots.kill_suspended();
         }
         worked?;
@@ -240,7 +226,7 @@ impl Agent {
         result_spool: &mut ResultSpool,
     ) -> Result<()> {
         loop {
-            let slots = self.slots.clone();
+            let slots = self.lent.slots().cloned();
             let context = Arc::clone(&self.context);
             let watch_suspended = async { Some(slots.as_ref()?.watch_suspended(&context).await) };
             tokio::select! {
@@ -270,7 +256,7 @@ impl Agent {
         }
         result_spool.store(&self.data).ok();
         self.context.activity.send_modify(|activity| activity.is_sync_failing = false);
-        self.show_devices();
+        self.lent.show(self.id());
         idlegrid_system::trim_memory();
         if self.context.is_copy.swap(false, Ordering::Relaxed) {
             if let Err(error) = self
@@ -281,18 +267,18 @@ impl Agent {
                 tracing::warn!("this agent shares its identity with another: {error:#}");
                 sleep(SPLIT_RETRY).await;
             }
-            self.show_devices();
+            self.lent.show(self.id());
         }
         loop {
             tokio::select! {
                 biased;
-                () = self.lending_limits_changed() => self.rediscover().await,
+                () = self.lent.until_outdated() => self.lent.rediscover(&self.identity).await,
                 () = self.until_drained() => self.stay_drained().await,
                 () = until(&self.context.availability, |availability| availability.is_available) => {
-                    if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
+                    if !self.lent.is_driver_retry_due() {
                         return Ok(());
                     }
-                    self.rediscover().await;
+                    self.lent.rediscover(&self.identity).await;
                 }
                 never = self.report_pause_reason() => match never {},
             }
@@ -303,7 +289,7 @@ impl Agent {
     async fn until_drained(&self) {
         loop {
             until(&self.draining, |&is_draining| is_draining).await;
-            if !self.slots.as_ref().is_some_and(|slots| slots.has_suspended()) {
+            if !self.lent.slots().is_some_and(|slots| slots.has_suspended()) {
                 return;
             }
             sleep(SLEEP_CHECK).await;
@@ -334,119 +320,6 @@ impl Agent {
         }
     }
 
-    /// Waits until the limits change in a way that needs the devices to be found again.
-    async fn lending_limits_changed(&self) {
-        until(&self.context.limits, |limits| !limits.lends_same_devices(&self.options.limits))
-            .await;
-    }
-
-    async fn rediscover(&mut self) {
-        self.options.limits = self.context.limits.borrow().clone();
-        self.context.cache.set_limit(self.options.limits.disk.0);
-        self.context.activity.send_modify(|activity| activity.is_discovering = true);
-        self.lend(discovery::find(&self.options).await.unwrap_or_else(Discovery::failed)).await;
-        self.context.activity.send_modify(|activity| activity.is_discovering = false);
-    }
-
-    /// Makes the discovered devices whose share is above 0 the ones that are lent.
-    async fn lend(&mut self, Discovery { mut devices, mut notes, .. }: Discovery) {
-        self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
-        let share = |device: &Hardware| self.options.limits.shares.of(device.label).0;
-        // A task cannot be kept to one GPU, or to a share of its time.
-        let lends_gpus = devices.iter().any(|device| device.label != DeviceLabel::Cpu)
-            && self.options.limits.shares.has_all_gpus_in_full();
-        devices.retain(|device| share(device) > 0);
-        let programs = self.find_slots(&devices, lends_gpus).await;
-        if let Some(why) = &self.program_problem {
-            notes.push(format!("owners' programs are refused: {why}"));
-        }
-        for device in &mut devices {
-            device.abilities.programs = programs;
-        }
-        if devices.is_empty() {
-            tracing::warn!("no device is lent; see `devices`");
-        }
-        for note in &notes {
-            tracing::warn!("{note}");
-        }
-        for Hardware { description: device, .. } in &devices {
-            tracing::info!(
-                "working as host {} with {} ({})",
-                self.id(),
-                device.name,
-                device.driver
-            );
-        }
-        self.context.meter.lend(&devices);
-        self.devices = devices;
-        self.context.activity.send_modify(|activity| activity.driver_notes = notes);
-        self.show_devices();
-    }
-
-    /// Gives the CPU among these devices slots, if the limits allow owners' kernels, or allow programs and the sandbox
-    /// holds. Slots that would be the same are kept, with their suspended tasks.
-    async fn find_slots(&mut self, devices: &[Hardware], lends_gpus: bool) -> Programs {
-        let limits = &self.options.limits;
-        let cpu = devices.iter().enumerate().find(|(_, device)| device.label == DeviceLabel::Cpu);
-        if let (Some(slots), Some((index, cpu))) = (&self.slots, cpu)
-            && slots.fit(limits, index, cpu, lends_gpus)
-        {
-            return slots.programs;
-        }
-        if let Some(slots) = self.slots.take() {
-            slots.kill_suspended();
-        }
-        self.program_problem = None;
-        let Some((index, cpu)) = cpu.filter(|_| limits.allow_programs || limits.allow_custom)
-        else {
-            return Programs::NoConsent;
-        };
-        let options = SlotOptions {
-            limits,
-            priority: self.options.priority,
-            is_trusted: self.identity.volunteer.is_none(),
-            lends_gpus,
-            folder: self.data.join(TASKS),
-            secret: self.options.secret.clone(),
-        };
-        let clearance = match options.clearance().await {
-            Ok(clearance) => clearance,
-            Err(error) => {
-                self.program_problem = Some(format!("{error:#}"));
-                return Programs::NoSandbox;
-            }
-        };
-        if clearance.programs == Programs::Runs || limits.allow_custom {
-            self.slots = Some(Slots::new(options, &clearance, index, cpu));
-        }
-        self.program_problem = clearance.problem.filter(|_| limits.allow_programs);
-        clearance.programs
-    }
-
-    /// Publishes the lent devices, as idle.
-    fn show_devices(&self) {
-        let limits = self.context.limits.borrow().clone();
-        let idle = |(index, hardware): (usize, &Hardware)| DeviceActivity {
-            label: hardware.label.to_string(),
-            name: hardware.description.name.clone(),
-            is_gpu: hardware.label != DeviceLabel::Cpu,
-            job: None,
-            is_delivering: false,
-            draw: Some(self.context.meter.draw(index, hardware, &limits)),
-            stands_by: false,
-        };
-        let slots = self.slots.as_ref().map(|slots| DeviceActivity {
-            label: SLOTS_LABEL.into(),
-            name: slots.info(0).name,
-            draw: None,
-            ..idle((slots.cpu_index, &slots.hardware(0)))
-        });
-        self.context.activity.send_modify(|activity| {
-            activity.joined = Some((self.id(), Arc::clone(&self.context.connection)));
-            activity.devices = self.devices.iter().enumerate().map(idle).chain(slots).collect();
-        });
-    }
-
     /// Runs every device's loop until the active period ends, and adds their last calls to the
     /// spool.
     async fn run_active_period(
@@ -461,25 +334,8 @@ impl Agent {
         };
         let drain = CancellationToken::new();
         let mut loops = JoinSet::new();
-        for (index, hardware) in self.devices.iter().cloned().enumerate() {
-            let shared_with = self.slots.clone().filter(|slots| slots.cpu_index == index);
-            let program_problem =
-                self.program_problem.clone().filter(|_| hardware.label == DeviceLabel::Cpu);
-            let device = DeviceContext::new(Arc::clone(&self.context), index, hardware);
-            loops.spawn(device_loop::run(
-                DeviceContext { shared_with, program_problem, drain: drain.clone(), ..device },
-                active_period.clone(),
-            ));
-        }
-        if let Some(slots) = &self.slots {
-            slots.reset_demand();
-            for number in 0..slots.count {
-                let slot = DeviceContext::of_slot(Arc::clone(&self.context), slots, number);
-                loops.spawn(device_loop::run(
-                    DeviceContext { drain: drain.clone(), ..slot },
-                    active_period.clone(),
-                ));
-            }
+        for device in self.lent.for_active_period(&drain) {
+            loops.spawn(device_loop::run(device, active_period.clone()));
         }
         let slept = async {
             while !active_period.sleep.has_slept() {
@@ -507,7 +363,7 @@ impl Agent {
             drained = drained => drained?,
             () = called_off => {}
             () = until(&self.context.availability, |availability| !availability.is_available) => {}
-            () = self.lending_limits_changed() => {}
+            () = self.lent.until_outdated() => {}
             () = slept => {}
             never = self.context.meter.run(&self.context.activity) => match never {},
             () = active_period.end.cancelled() => {}

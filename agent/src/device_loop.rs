@@ -139,6 +139,9 @@ pub(crate) async fn run_with(
                     Ok(reply) => {
                         last_reply_at = Instant::now();
                         lease_table.on_reply(time_origin.elapsed(), reply);
+                        if let Some((slots, number)) = &device.slot {
+                            slots.on_reply(*number);
+                        }
                         show_power(device, lease_table.duty_cycle.stands_by());
                     }
                     Err(_)

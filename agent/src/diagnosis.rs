@@ -56,9 +56,11 @@ impl Checks {
     }
 }
 
-/// Checks all that the agent needs. `mode` is how the system starts it.
+/// Checks all that the agent needs. `mode` is how the system starts it. A running agent passes the limits that are
+/// `in_force`, which its flags may have changed.
 pub async fn findings(
     folder: &DataFolder,
+    in_force: Option<Limits>,
     mode: Option<Mode>,
     priority: Priority,
 ) -> Result<Vec<Finding>> {
@@ -68,7 +70,7 @@ pub async fn findings(
     if limits.is_some() {
         checks.add("limits", Severity::Ok, folder.join(LIMITS).display().to_string());
     }
-    let limits = limits.unwrap_or_default();
+    let limits = in_force.or(limits).unwrap_or_default();
     check_server(&mut checks, folder, &limits).await;
     if let Ok(free) = fs4::available_space(folder.path()) {
         let verdict = if free < LITTLE_DISK { Severity::Note } else { Severity::Ok };

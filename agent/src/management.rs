@@ -93,7 +93,8 @@ impl Management {
 
     async fn diagnose(&self) -> Diagnosis {
         let folder = &self.controller.folder;
-        let findings = diagnosis::findings(folder, self.mode, Priority::Lowest).await;
+        let limits = self.controller.limits.borrow().clone();
+        let findings = diagnosis::findings(folder, Some(limits), self.mode, Priority::Lowest).await;
         let findings =
             findings.inspect_err(|error| tracing::warn!("`doctor` has failed: {error:#}"));
         let log = [OLD_LOG, LOG].map(|name| log_lines(folder, name)).concat().join("\n");

@@ -222,8 +222,8 @@ fn a_volunteer_is_asked_first_and_a_server_cannot_change_the_key() {
 fn a_pc_that_waits_for_a_long_task_works_again_once_the_release_is_withdrawn() {
     let grid = Grid::with_heartbeat(Database::Sqlite, 0.3);
     admin(&grid, &["releases", "key", "key"]);
-    // As the agent starts again, a second slot may be leased the long task before the first has resumed it.
-    let limits = ["when=always", "allow_programs=true", "threads=4"];
+    // The last task needs the second slot, which must not be leased the long one as the agent starts again.
+    let limits = ["when=always", "allow_programs=true", "threads=2"];
     let agent = start(&mut agent_with(&grid, "pc", &grid.link.to_string(), &limits));
     let _long = Process::start(&mut grid.client(&["map", "--", "sleep", ":::", "600"]));
     until("the task runs", || {

@@ -39,7 +39,7 @@ pub async fn devices(folder: &DataFolder) -> Result<Outcome> {
 }
 
 pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
-    let findings = diagnosis::findings(folder, installation.mode(), Priority::Normal).await?;
+    let findings = diagnosis::findings(folder, None, installation.mode(), Priority::Normal).await?;
     let outcome = Outcome {
         text: findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"),
         json: json!({"checks": findings}),

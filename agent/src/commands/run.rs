@@ -133,7 +133,8 @@ impl Run {
         }
         background.shutdown().await;
         folder.remove(PAGE_REDIRECT).ok();
-        ended
+        // Any part of the agent may miss a file before the deletion itself is noticed.
+        if ended.is_err() && controller.stop_if_folder_is_deleted() { Ok(None) } else { ended }
     }
 
     async fn work(&self, controller: &Controller, lock: Lock) -> Result<Option<HostId>> {

@@ -98,11 +98,20 @@ impl Controller {
         self.idle_monitor.refresh().await;
     }
 
-    fn reload(&self) {
-        // With its folder deleted, no command could find the agent, and its limits would be gone.
-        if self.folder.join(LOCK).try_exists().is_ok_and(|is_there| !is_there) {
+    /// Stops the agent if its folder has been deleted, and returns whether it has. No command could find
+    /// such an agent, and its limits would be gone.
+    pub fn stop_if_folder_is_deleted(&self) -> bool {
+        let is_deleted = self.folder.join(LOCK).try_exists().is_ok_and(|is_there| !is_there);
+        if is_deleted {
             tracing::warn!("its data folder has been deleted; stopping");
-            return self.stop.cancel();
+            self.stop.cancel();
+        }
+        is_deleted
+    }
+
+    fn reload(&self) {
+        if self.stop_if_folder_is_deleted() {
+            return;
         }
         let known = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let file = LimitsFile::read(&self.folder);

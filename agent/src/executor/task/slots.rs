@@ -1,6 +1,6 @@
 //! What the slots of one PC share: its cores, its memory, its jobs' files, and the tasks that are suspended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -80,6 +80,8 @@ pub struct Slots {
     /// Whether any slot has had a task in this active period. Until then only the first asks for work.
     has_demand: watch::Sender<bool>,
     suspended: Mutex<BTreeMap<usize, Suspended>>,
+    /// The slots that have suspended tasks, and have yet to tell the server in this active period.
+    resuming: watch::Sender<BTreeSet<usize>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -116,6 +118,7 @@ impl Slots {
             jobs: Mutex::default(),
             has_demand: watch::Sender::new(false),
             suspended: Mutex::default(),
+            resuming: watch::Sender::default(),
         })
     }
 
@@ -160,8 +163,14 @@ impl Slots {
     }
 
     /// Call it before an active period.
-    pub fn reset_demand(&self) {
+    pub fn prepare_active_period(&self) {
         self.has_demand.send_replace(self.has_suspended());
+        self.resuming.send_replace(lock(&self.suspended).keys().copied().collect());
+    }
+
+    /// Call it when the server has answered a call of the slot with this number.
+    pub fn on_reply(&self, number: usize) {
+        self.resuming.send_if_modified(|resuming| resuming.remove(&number));
     }
 
     pub fn has_suspended(&self) -> bool {
@@ -172,6 +181,9 @@ impl Slots {
     /// connection open for them.
     pub async fn until_needed(&self, number: usize) {
         until(&self.has_demand.subscribe(), |&has_demand| has_demand || number == 0).await;
+        // Until the server knows that a suspended task goes on, it would lease that task to this slot too.
+        until(&self.resuming.subscribe(), |slots| slots.is_empty() || slots.contains(&number))
+            .await;
     }
 
     /// The share of the lent cores that tasks have reserved.

@@ -148,14 +148,14 @@ impl PrivateGrid {
                 Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
                     .await?;
             // The best device is an error only if none of them can run an owner's kernel.
-            let custom_devices = agent.devices.iter().map(|device| device.custom_device());
+            let custom_devices = agent.devices().iter().map(|device| device.custom_device());
             if let Some(Err(why)) = custom_devices.min_by_key(|custom| custom.is_err())
                 && flags.custom_kernels == CustomKernels::Required
             {
                 bail!("this PC cannot run owners' kernels: {why}");
             }
             self.devices +=
-                if limits.allow_programs { agent.slots() } else { agent.devices.len() } as u32;
+                if limits.allow_programs { agent.slots() } else { agent.devices().len() } as u32;
             if limits.allow_programs && agent.slots() == 0 {
                 self.program_problem =
                     Some(agent.program_problem().unwrap_or("it lends no CPU").into());

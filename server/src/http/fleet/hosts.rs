@@ -204,8 +204,13 @@ pub async fn diagnose_host(
     Path(id): Path<HostId>,
 ) -> Result<Json<HostDiagnosis>, ApiError> {
     let Json(host) = status(&app, id).await?;
-    if !host.agent.is_some_and(|agent| agent.is_managed) {
+    if !host.agent.as_ref().is_some_and(|agent| agent.is_managed) {
         return Err(ApiError::Conflict(match host.trust {
+            Trust::Trusted if host.agent.is_some() => {
+                format!(
+                    "host {id} joined under an earlier release; run `join` on it again, so that it may be asked"
+                )
+            }
             Trust::Trusted => {
                 format!("the agent of host {id} has not run yet, or is too old to be asked")
             }

@@ -154,11 +154,13 @@ impl Runner {
 
     fn place_inputs(&self, task: &Task) -> io::Result<()> {
         let Launcher { folders, setup, .. } = &*self.launcher;
-        if fs::read_dir(&folders.task)?.next().is_some() {
+        // A module's folder is in its worker's memory, and only its checkpoint is written to disk.
+        let is_module = setup.command.wasi.is_some();
+        let uses_disk = !is_module || setup.command.checkpoint.is_some();
+        if uses_disk && fs::read_dir(&folders.task)?.next().is_some() {
             self.empty_folders()?;
         }
-        // A module's folder is in its worker's memory.
-        if setup.command.wasi.is_some() {
+        if is_module {
             return Ok(());
         }
         let mut placed = Placed::default();
