@@ -10,17 +10,23 @@ struct Build {
     name: &'static str,
     kernel: &'static str,
     doubles: bool,
+    /// The path tracer's features, if it has not all of them.
+    features: Option<&'static str>,
+}
+
+const fn build(name: &'static str, kernel: &'static str, doubles: bool) -> Build {
+    Build { name, kernel, doubles, features: None }
 }
 
 const BUILDS: [Build; 8] = [
-    Build { name: "pathtrace", kernel: "pathtrace", doubles: false },
-    Build { name: "integrator", kernel: "integrator", doubles: false },
-    Build { name: "matmul_f32", kernel: "matmul", doubles: false },
-    Build { name: "matmul_f64", kernel: "matmul", doubles: true },
-    Build { name: "mandelbrot_f32", kernel: "mandelbrot", doubles: false },
-    Build { name: "mandelbrot_f64", kernel: "mandelbrot", doubles: true },
-    Build { name: "heat_f32", kernel: "heat", doubles: false },
-    Build { name: "heat_f64", kernel: "heat", doubles: true },
+    build("pathtrace", "pathtrace", false),
+    Build { features: Some("(EMITTERS|PANORAMA)"), ..build("pathtrace_matte", "pathtrace", false) },
+    build("matmul_f32", "matmul", false),
+    build("matmul_f64", "matmul", true),
+    build("mandelbrot_f32", "mandelbrot", false),
+    build("mandelbrot_f64", "mandelbrot", true),
+    build("heat_f32", "heat", false),
+    build("heat_f64", "heat", true),
 ];
 
 fn main() -> io::Result<()> {
@@ -34,13 +40,16 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-env=SOURCES_HASH={:016x}", sources.finish());
 
-    for build in &BUILDS {
+    let staged = build("pathtrace_staged", "pathtrace_staged", false);
+    for build in BUILDS.iter().chain([&staged]) {
         let mut source = String::from(if build.doubles { "#define DOUBLES\n" } else { "" });
         for file in ["prelude", "real", build.kernel] {
             source += &inline_includes(&format!("{file}.cl"))?;
         }
         fs::write(out.join(format!("{}.cl", build.name)), source)?;
+    }
 
+    for build in &BUILDS {
         compile_native(build, "baseline", &[], &[]);
         if target("ARCH") == "x86_64" {
             compile_native(build, "avx2", &["-mavx2", "-mfma", "-mbmi", "-mbmi2"], &["/arch:AVX2"]);
@@ -91,11 +100,11 @@ fn inline_includes(file: &str) -> io::Result<String> {
 }
 
 fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&str]) {
-    let Build { name, kernel, doubles } = *what;
+    let Build { name, kernel, doubles, features } = *what;
     let entry = format!("idlegrid_{name}_{width}");
     let mut build = cc::Build::new();
     // The same options in every profile, so that debug and release builds draw the same bits.
-    build.cpp(true).std("c++17").opt_level(3).cpp_link_stdlib(None);
+    build.cpp(true).std("c++17").opt_level(3).cpp_link_stdlib(None).include("cl");
     if build.get_compiler().is_like_msvc() {
         build.flag("/fp:precise").flags(msvc_flags);
     } else {
@@ -107,6 +116,13 @@ fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&
                 "-fno-strict-aliasing",
             ])
             .flags(gnu_flags);
+    }
+    if target("OS") == "windows" && target("ENV") == "gnu" {
+        // MinGW's GCC does not always align the stack for AVX.
+        build.flag_if_supported("-Wa,-muse-unaligned-vector-move");
+    }
+    if features.is_some() {
+        build.define("FEATURES", features);
     }
     if doubles {
         build.define("DOUBLES", None);

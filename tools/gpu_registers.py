@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent.parent / "kernels/cl"
-KERNELS = ["pathtrace", "integrator", "matmul", "mandelbrot", "heat"]
+KERNELS = ["pathtrace", "pathtrace_staged", "matmul", "mandelbrot", "heat"]
 # What an agent passes to a device that rounds correctly and has `fma`, as all three do.
 OPTIONS = ["-cl-std=CL1.2", "-cl-fp32-correctly-rounded-divide-sqrt", "-DIG_HAS_FMA", f"-I{SOURCES}"]
 CLANG = ["clang-19", "-x", "cl", "-O3", "-S", "-Xclang", "-finclude-default-header", *OPTIONS]
@@ -41,43 +41,55 @@ def largest(pattern: str, text: str) -> int:
     return max(map(int, found))
 
 
-def on_amd(source: Path) -> Use:
+def on_amd(source: Path) -> dict[str, Use]:
     libraries = next(Path("/usr/lib").glob("*/amdgcn/bitcode"))
     target = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-mcode-object-version=4"]
     builtins = ["-Xclang", "-fdeclare-opencl-builtins", f"--rocm-device-lib-path={libraries}"]
     text = run(*CLANG, *target, *builtins, source, "-o", "-", folder=source.parent)
-    registers = largest(r"\.vgpr_count: +(\d+)", text)
-    waves = largest(r"; Occupancy: (\d+)", text)
-    scratch = largest(r"\.private_segment_fixed_size: +(\d+)", text)
-    spills = largest(r"\.vgpr_spill_count: +(\d+)", text)
-    return Use(f"{registers} ({waves} waves of 16)", f"{scratch} bytes", f"{spills} registers")
+    return {
+        re.findall(r"\.symbol: +(\w+)\.kd", facts)[0]: Use(
+            str(largest(r"\.vgpr_count: +(\d+)", facts)),
+            f"{largest(r'.private_segment_fixed_size: +([0-9]+)', facts)} bytes",
+            f"{largest(r'.vgpr_spill_count: +([0-9]+)', facts)} registers",
+        )
+        for facts in text.split("amdhsa.kernels:")[1].split("\n  - .")[1:]
+    }
 
 
-def on_nvidia(source: Path, ptxas: Path) -> Use:
+def on_nvidia(source: Path, ptxas: Path) -> dict[str, Use]:
     target = ["-target", "nvptx64-nvidia-nvcl", "-march=sm_86"]
     target += ["-Xclang", "-target-feature", "-Xclang", "+ptx78"]
     library = Path("target/libclc/usr/lib/clc/nvptx64--nvidiacl.bc").resolve()
     builtins = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(library)]
     run(*CLANG, *target, *builtins, source, "-o", "kernel.ptx", folder=source.parent)
     text = run(ptxas, "-v", "-arch=sm_86", "kernel.ptx", folder=source.parent)
-    registers = largest(r"Used (\d+) registers", text)
-    scratch = largest(r"(\d+) bytes stack frame", text)
-    spills = largest(r"(\d+) bytes spill stores", text)
-    return Use(str(registers), f"{scratch} bytes", f"{spills} bytes")
+    return {
+        facts.split("'")[0]: Use(
+            str(largest(r"Used (\d+) registers", facts)),
+            f"{largest(r'([0-9]+) bytes stack frame', facts)} bytes",
+            f"{largest(r'([0-9]+) bytes spill stores', facts)} bytes",
+        )
+        for facts in text.split("Compiling entry function '")[1:]
+    }
 
 
-def on_intel(source: Path) -> Use:
+def on_intel(source: Path) -> dict[str, Use]:
     options = ["-device", "tgllp", "-options", " ".join(OPTIONS), "-output", "kernel", "-output_no_suffix"]
     log = run("ocloc", "compile", "--format", "zebin", "-file", source, *options, folder=source.parent)
     binary = next(path for path in source.parent.glob("kernel*") if path.suffix in ("", ".bin"))
     # The binary describes itself in YAML, and leaves out a buffer that it does not need.
-    entries = binary.read_bytes().decode("latin-1").split("- name:")
-    facts = "".join(entry for entry in entries if not entry.lstrip().startswith("Intel_"))
-    registers = largest(r"grf_count: +(\d+)", facts)
-    lanes = largest(r"simd_size: +(\d+)", facts)
-    scratch = sum(map(int, re.findall(r"usage: +\w+\s+size: +(\d+)", facts)))
-    spills = max(map(int, re.findall(r"spilled around (\d+)", log)), default=0)
-    return Use(f"{registers} ({lanes} lanes)", f"{scratch} bytes a thread", f"{spills} registers")
+    uses: dict[str, Use] = {}
+    for facts in binary.read_bytes().decode("latin-1").split("- name:")[1:]:
+        name = facts.split()[0]
+        if "grf_count" in facts and not name.startswith("Intel_"):
+            registers = largest(r"grf_count: +(\d+)", facts)
+            lanes = largest(r"simd_size: +(\d+)", facts)
+            scratch = sum(map(int, re.findall(r"usage: +\w+\s+size: +(\d+)", facts)))
+            spills = max(map(int, re.findall(rf"kernel {name} .*spilled around (\d+)", log)), default=0)
+            uses[name] = Use(
+                f"{registers} ({lanes} lanes)", f"{scratch} bytes a thread", f"{spills} registers"
+            )
+    return uses
 
 
 def main() -> None:
@@ -98,8 +110,9 @@ def main() -> None:
                 "NVIDIA sm_86": on_nvidia(source, arguments.ptxas.absolute()),
                 "Intel Xe-LP": on_intel(source),
             }
-        for gpu, use in uses.items():
-            print(f"| `{kernel}` | {gpu} | {use.registers} | {use.scratch} | {use.spills} |", flush=True)
+        for gpu, functions in uses.items():
+            for name, use in functions.items():
+                print(f"| `{name}` | {gpu} | {use.registers} | {use.scratch} | {use.spills} |", flush=True)
 
 
 if __name__ == "__main__":

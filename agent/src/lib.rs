@@ -32,6 +32,7 @@ mod hardware;
 mod identity;
 mod input_file;
 mod inputs;
+mod launch_timing;
 mod lent_devices;
 mod limits_file;
 mod management;

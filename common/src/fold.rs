@@ -48,6 +48,10 @@ impl Wide for u64 {
     }
 }
 
+fn widened<T: bytemuck::Pod, W: From<T>>(numbers: &[u8]) -> impl Iterator<Item = W> {
+    numbers.chunks_exact(size_of::<T>()).map(|bytes| W::from(bytemuck::pod_read_unaligned(bytes)))
+}
+
 impl Fold {
     /// For rows of `columns` numbers of the type `scalar`.
     pub fn new(reduce: Reduce, scalar: Scalar, columns: usize) -> Self {
@@ -70,29 +74,39 @@ impl Fold {
         }
     }
 
-    fn add_as<T: bytemuck::Pod, W: Wide + From<T>>(&mut self, rows: &[u8]) {
-        let mut values = rows
-            .chunks_exact(size_of::<T>())
-            .map(|bytes| W::from(bytemuck::pod_read_unaligned::<T>(bytes)));
+    fn add_as<T: bytemuck::Pod, W: Wide + From<T>>(&mut self, mut rows: &[u8]) {
         if self.total.is_empty() {
-            self.total.extend(values.by_ref().take(self.columns).map(bytemuck::cast::<W, [u8; 8]>));
+            let first;
+            (first, rows) = rows.split_at(rows.len().min(self.columns * size_of::<T>()));
+            self.total.extend(widened::<T, W>(first).map(bytemuck::cast::<W, [u8; 8]>));
         }
         let is_nan = |value: W| value.partial_cmp(&value).is_none();
         match self.reduce {
-            Reduce::Sum => self.combine(values, W::plus),
-            Reduce::Min => self.combine(values, |a, b| if b < a || is_nan(b) { b } else { a }),
-            Reduce::Max => self.combine(values, |a, b| if b > a || is_nan(b) { b } else { a }),
+            Reduce::Sum => self.combine::<T, W>(rows, W::plus),
+            Reduce::Min => {
+                self.combine::<T, W>(rows, |a, b| if b < a || is_nan(b) { b } else { a })
+            }
+            Reduce::Max => {
+                self.combine::<T, W>(rows, |a, b| if b > a || is_nan(b) { b } else { a })
+            }
         }
     }
 
-    fn combine<W: Wide>(&mut self, values: impl Iterator<Item = W>, pair: impl Fn(W, W) -> W) {
+    fn combine<T: bytemuck::Pod, W: Wide + From<T>>(
+        &mut self,
+        rows: &[u8],
+        pair: impl Fn(W, W) -> W,
+    ) {
         if let [only] = &mut self.total[..] {
             // A single column is folded in a register, since this dominates the time of a cheap kernel.
-            *only = bytemuck::cast(values.fold(bytemuck::cast(*only), pair));
+            *only = bytemuck::cast(widened::<T, W>(rows).fold(bytemuck::cast(*only), pair));
             return;
         }
-        for (column, value) in (0..self.total.len()).cycle().zip(values) {
-            self.total[column] = bytemuck::cast(pair(bytemuck::cast(self.total[column]), value));
+        // A row at a time, which the compiler vectorises.
+        for row in rows.chunks(self.columns.max(1) * size_of::<T>()) {
+            for (total, value) in self.total.iter_mut().zip(widened::<T, W>(row)) {
+                *total = bytemuck::cast(pair(bytemuck::cast(*total), value));
+            }
         }
     }
 

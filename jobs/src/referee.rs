@@ -8,7 +8,7 @@ use idlegrid_common::{BlockRange, Likeness};
 use idlegrid_kernels::pathtrace::View;
 use idlegrid_kernels::tiles::TileFormat;
 use idlegrid_kernels::{
-    Device, DeviceDescription, Input, KernelError, Place, Session, Slots, integrator, pathtrace,
+    Device, DeviceDescription, Input, KernelError, Place, Session, Slots, pathtrace,
 };
 
 use crate::kind::Prepared;
@@ -97,17 +97,10 @@ impl Referee {
 impl Runner {
     /// Runs a render on the build that fuses no products, with its camera moved by a few roundings.
     fn perturbed(job: &Prepared) -> Result<Self, KernelError> {
-        let mut work = job.work.clone();
-        if work.kernel().name == pathtrace::KERNEL {
-            nudge(
-                &mut bytemuck::cast_slice_mut::<_, pathtrace::Params>(
-                    &mut work.kernel_mut().params,
-                )[0]
-                .view,
-            );
-        }
         let mut inputs = job.whole_inputs()?;
-        // The second input of the full path tracer is a still's frame.
+        let converted = pathtrace::first_layout::convert(&job.work, &mut inputs)?;
+        let work = converted.unwrap_or_else(|| job.work.clone());
+        // The second input is a still's frame.
         if let Some(frame) = inputs.get_mut(1) {
             nudge_frame(frame);
         }
@@ -141,8 +134,8 @@ impl Runner {
 }
 
 fn nudge_frame(frame: &mut Input) {
-    let header = &mut frame.as_mut()[..size_of::<integrator::Frame>()];
-    nudge(&mut bytemuck::from_bytes_mut::<integrator::Frame>(header).view);
+    let header = &mut frame.as_mut()[..size_of::<pathtrace::Frame>()];
+    nudge(&mut bytemuck::from_bytes_mut::<pathtrace::Frame>(header).view);
 }
 
 fn nudge(view: &mut View) {

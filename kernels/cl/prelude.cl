@@ -27,6 +27,13 @@
 #endif
 #endif
 
+// The agent defines IG_HAS_FMA for a device that fuses in hardware. On any other, `fma` is very slow.
+#if defined(IG_HAS_FMA) || defined(X86_RUNTIME)
+#define fma1(a, b, c) fma((a), (b), (c))
+#else
+#define fma1(a, b, c) mad((a), (b), (c))
+#endif
+
 #ifdef X86_RUNTIME
 // A CPU runtime's library versions of these functions are not inlined, or handle cases that cannot arise
 // here. Which built-ins exist depends on the version of Clang.
@@ -46,12 +53,7 @@
 #define lanes8(test) ((uint)__builtin_ia32_movmskps256(as_float8(test)))
 #define lowest_bit(bits) ((uint)__builtin_ctz(bits))
 #else
-// The agent defines IG_HAS_FMA for a device that fuses in hardware. On any other, `fma` is very slow.
-#ifdef IG_HAS_FMA
-#define fma8(a, b, c) fma((a), (b), (c))
-#else
-#define fma8(a, b, c) mad((a), (b), (c))
-#endif
+#define fma8 fma1
 #define min8(a, b) fmin((a), (b))
 #define max8(a, b) fmax((a), (b))
 #define sqrt8(a) sqrt(a)

@@ -1,26 +1,65 @@
-// The Lambertian path tracer as a native function.
+// The path tracer as a native function.
 #include "prelude.h"
+#include "varying.h"
 
 namespace {
-#include "../cl/pathtrace.cl"
+#include "pathtrace/features.cl"
+#include "pathtrace/layout.cl"
+#include "pathtrace/scene.cl"
+
+namespace single {
+#include "pathtrace/stages.cl"
+} // namespace single
+
+#ifdef HAS_WIDE_SHADING
+namespace wide {
+using single::emitter_density;
+using single::emitter_tint;
+using single::weigh_children;
+#include "pathtrace/vector.cl"
+#include "pathtrace/maths.cl"
+#include "pathtrace/sampler.cl"
+#include "pathtrace/surface.cl"
+#include "pathtrace/texture.cl"
+#include "pathtrace/microfacet.cl"
+#include "pathtrace/bsdf.cl"
+#include "pathtrace/material.cl"
+#include "pathtrace/path.cl"
+#include "pathtrace/lights.cl"
+#include "pathtrace/panorama.cl"
+#include "pathtrace/camera.cl"
+#include "pathtrace/shade.cl"
+#include "pathtrace/prepared_ray.cl"
+} // namespace wide
+#endif
+
+#include "path_pool.h"
 } // namespace
 
-DEFINE_ENTRY(pathtrace(reinterpret_cast<const Params *>(params), part, static_cast<float *>(out),
-                       static_cast<const Header *>(inputs[0]));)
-
-DECLARE_PROBE {
-    const Params *params = reinterpret_cast<const Params *>(words);
-    Scene scene = load_scene(static_cast<const Header *>(inputs[0]));
-    if (!shaded) scene.emitter_count = scene.punctual_count = 0;
-
-    Path path;
-    path.sampler.pixel_key = key_of_pixel(&params->tiling, y * params->tiling.width + x);
-    uint rays = 0;
-    for (uint sample = first_sample; sample < first_sample + paths; sample++) {
-        start_path(&path, params, x, y, sample);
-        for (rays++; extend_path(&scene, &path); rays++) {
-        }
-        radiance[0] += path.radiance.x, radiance[1] += path.radiance.y, radiance[2] += path.radiance.z;
+DECLARE_ENTRY {
+    const Params *arguments = reinterpret_cast<const Params *>(params);
+    Scene scene = load_scene(static_cast<const Header *>(inputs[0]), static_cast<const Frame *>(inputs[1]));
+    PathPool pool(&scene, arguments);
+    Sums sums[TILE * TILE];
+    for (uint item = first_item; item < end_item; item++) {
+        sums[item] = no_samples();
+        pool.add(samples_of(arguments, part, item), sums + item);
     }
-    return rays;
+    pool.finish();
+    for (uint item = first_item; item < end_item; item++)
+        write_pixel(sums[item], arguments, static_cast<float *>(out), item);
+}
+
+// The function behind src/path_probe.rs. It traces some paths through one pixel, sums their radiance, and
+// returns the number of rays. Lights are sampled only if `shaded` is set.
+extern "C" uint SUFFIXED(ENTRY, _probe)(const uint *params, const void *const *inputs, uint x, uint y,
+                                        uint first_sample, uint paths, bool shaded, float *radiance) {
+    Scene scene = load_scene(static_cast<const Header *>(inputs[0]), static_cast<const Frame *>(inputs[1]));
+    if (!shaded) scene.emitter_count = scene.punctual_count = scene.panorama_sampled = 0;
+    PathPool pool(&scene, reinterpret_cast<const Params *>(params));
+    Sums sums = no_samples();
+    pool.add({x, y, first_sample, first_sample + paths}, &sums);
+    pool.finish();
+    store3(with_shadows(sums, reinterpret_cast<const Params *>(params)).radiance, radiance);
+    return pool.rays;
 }

@@ -18,9 +18,13 @@
 #include <intrin.h>
 #define INLINE static __forceinline
 #define OUTLINE static __declspec(noinline)
+#define MEMBER __forceinline
+#define NOT_INLINED __declspec(noinline)
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
+#define MEMBER inline __attribute__((always_inline))
+#define NOT_INLINED __attribute__((noinline))
 #endif
 
 #define __kernel static
@@ -28,11 +32,15 @@
 #define __constant static const
 #define IDLE 0xFFFFFFFFu
 
-// Defines the entry point, which runs a range of one part's work-items as a launch with a single row.
-// build.rs names ENTRY after the kernel and the vector width.
-#define DEFINE_ENTRY(call) \
+// Declares the entry point, which runs a range of one part's work-items. build.rs names ENTRY after the
+// kernel and the vector width.
+#define DECLARE_ENTRY \
     extern "C" void ENTRY(uint first_item, uint end_item, const uint *params, const uint *part, void *out, \
-                          const void *const *inputs) { \
+                          const void *const *inputs)
+
+// Defines an entry point that calls a __kernel function, as a launch with a single row would.
+#define DEFINE_ENTRY(call) \
+    DECLARE_ENTRY { \
         for (uint item = first_item; item < end_item; item++) { \
             current_item = item; \
             call \
@@ -41,12 +49,6 @@
 
 #define JOIN(a, b) a##b
 #define SUFFIXED(name, suffix) JOIN(name, suffix)
-
-// Declares the function behind src/path_probe.rs. It traces some paths through one pixel, sums their
-// radiance, and returns the number of rays. Lights are sampled only if `shaded` is set.
-#define DECLARE_PROBE \
-    extern "C" uint SUFFIXED(ENTRY, _probe)(const uint *words, const void *const *inputs, uint x, uint y, \
-                                            uint first_sample, uint paths, bool shaded, float *radiance)
 
 namespace {
 

@@ -4,11 +4,15 @@
 //! so the result is the same however the block is divided into launches.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use crate::integrator::{LAYERS, Params, noise_of};
-use crate::pathtrace::TILE;
+use crate::pathtrace::{LAYERS, Params, TILE, noise_of};
 use crate::session::{IDLE, Launcher};
 use crate::{Input, KernelError};
+
+/// A GPU is given many blocks at a time, so that late stages still fill it. A stage that would take much longer
+/// than this is then launched in pieces.
+const PIECE_TIME: Duration = Duration::from_millis(50);
 
 /// Wraps a launcher. It launches only the parts that are needed, and fills in the others from the
 /// mean so far.
@@ -16,6 +20,10 @@ pub(crate) struct AdaptiveSampling {
     launcher: Box<dyn Launcher>,
     params: Params,
     part_words: usize,
+    /// On a GPU, a launch of fewer parts than this takes no less time. It is 0 on a CPU.
+    least_parts: usize,
+    /// The most parts in a piece.
+    piece_parts: usize,
     /// The last block of the previous launch, which the next launch may continue.
     unfinished: Option<BlockStats>,
     results: Input,
@@ -39,8 +47,47 @@ fn stages() -> impl Iterator<Item = Range<u32>> {
 }
 
 impl AdaptiveSampling {
-    pub fn new(launcher: Box<dyn Launcher>, params: Params, part_words: usize) -> Self {
-        Self { launcher, params, part_words, unfinished: None, results: Input::default() }
+    pub fn new(
+        launcher: Box<dyn Launcher>,
+        params: Params,
+        part_words: usize,
+        least_parts: usize,
+    ) -> Self {
+        let piece_parts = if least_parts == 0 { usize::MAX } else { least_parts };
+        Self {
+            launcher,
+            params,
+            part_words,
+            least_parts,
+            piece_parts,
+            unfinished: None,
+            results: Input::default(),
+        }
+    }
+
+    /// Computes the `wanted` ones of some rows of parts into their `sums`.
+    fn compute(
+        &mut self,
+        rows: &[&[u32]],
+        wanted: &[usize],
+        sums: &mut [&mut [f32]],
+    ) -> Result<(), KernelError> {
+        let pieces = (wanted.len() / self.piece_parts).max(1);
+        for piece in wanted.chunks(wanted.len().div_ceil(pieces)) {
+            let length = sums[0].len();
+            let list: Vec<u32> = piece.iter().flat_map(|&at| rows[at]).copied().collect();
+            let results = self.results.resized(piece.len() * length * size_of::<f32>())?;
+            let began = Instant::now();
+            self.launcher.launch(&list, &[], results)?;
+            if self.least_parts > 0 {
+                let fitting = piece.len() as f64 * PIECE_TIME.div_duration_f64(began.elapsed());
+                self.piece_parts = (fitting as usize).max(self.least_parts);
+            }
+            for (&at, result) in piece.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
+                sums[at].copy_from_slice(result);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -89,7 +136,8 @@ impl Launcher for AdaptiveSampling {
         if parts[0] == IDLE {
             return self.launcher.launch(parts, &[], out);
         }
-        let params = &self.params;
+        let params = self.params;
+        let params = &params;
         let values = self.params.values() as usize;
         let length = values * (TILE * TILE) as usize;
         let mut sums: Vec<&mut [f32]> = bytemuck::cast_slice_mut(out).chunks_mut(length).collect();
@@ -110,6 +158,7 @@ impl Launcher for AdaptiveSampling {
             stats_of.push(all_stats.len() - 1);
         }
 
+        let mut is_computed = vec![false; rows.len()];
         let last_part = rows.iter().map(|row| row[1]).max().unwrap_or(0);
         for stage in stages().take_while(|stage| stage.start <= last_part) {
             let (skipped, due): (Vec<usize>, Vec<usize>) = (0..rows.len())
@@ -122,17 +171,30 @@ impl Launcher for AdaptiveSampling {
                     sums[at],
                 );
             }
-            if due.is_empty() {
-                continue;
+            let mut wanted: Vec<usize> =
+                due.iter().copied().filter(|&at| !is_computed[at]).collect();
+            if (1..self.least_parts).contains(&wanted.len()) {
+                // The rest of the GPU would be idle, so it computes the parts that may be needed soonest.
+                let may_be_needed = |&at: &usize| {
+                    rows[at][1] >= stage.end
+                        && !is_computed[at]
+                        && !all_stats[stats_of[at]].converged
+                };
+                let mut later: Vec<usize> = (0..rows.len()).filter(may_be_needed).collect();
+                later.sort_by_key(|&at| rows[at][1]);
+                later.truncate(self.least_parts - wanted.len());
+                wanted.append(&mut later);
             }
-            let list: Vec<u32> = due.iter().flat_map(|&at| rows[at]).copied().collect();
-            let results = self.results.resized(due.len() * length * size_of::<f32>())?;
-            self.launcher.launch(&list, &[], results)?;
-            for (&at, result) in due.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
+            if !wanted.is_empty() {
+                self.compute(&rows, &wanted, &mut sums)?;
+            }
+            for at in wanted {
+                is_computed[at] = true;
+            }
+            for at in due {
                 let stats = &mut all_stats[stats_of[at]];
                 let part = rows[at][1];
-                sums[at].copy_from_slice(result);
-                stats.add(part, samples_of(params, stats.block, part), result);
+                stats.add(part, samples_of(params, stats.block, part), sums[at]);
                 stats.converged = part + 1 == stage.end && stats.noise(values) < params.noise;
             }
         }

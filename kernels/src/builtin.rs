@@ -8,7 +8,7 @@
 use idlegrid_common::{Features, Work};
 
 use crate::native::{Entries, entries};
-use crate::{KernelError, custom, heat, integrator, mandelbrot, matmul, pathtrace};
+use crate::{Form, KernelError, custom, heat, mandelbrot, matmul, pathtrace};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
@@ -16,7 +16,7 @@ pub(crate) struct Builtin {
     /// The `__kernel` function.
     pub function: &'static str,
     source: &'static str,
-    pub native: Entries,
+    native: Entries,
     /// How many work-items a native thread claims at a time. With few, threads wait little for each
     /// other at the end of a launch; with many, data that the items share stays in the cache.
     pub batch_items: u32,
@@ -40,9 +40,11 @@ macro_rules! builtin {
     };
 }
 
+const STAGED_SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/pathtrace_staged.cl"));
+static MATTE_ENTRIES: Entries = entries!("pathtrace_matte");
+
 static BUILTINS: &[Builtin] = &[
-    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
-    builtin!(integrator::KERNEL, "integrator", "integrator", 8, fits_integrator),
+    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 32, fits_pathtrace),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
@@ -63,7 +65,7 @@ pub fn features() -> Features {
     BUILTINS
         .iter()
         .map(|kernel| kernel.name)
-        .chain([custom::KERNEL, integrator::EXTENDED])
+        .chain([custom::KERNEL, pathtrace::EXTENDED, pathtrace::first_layout::KERNEL])
         .collect()
 }
 
@@ -73,14 +75,7 @@ fn counts(work: &Work) -> [usize; 3] {
 }
 
 fn fits_pathtrace(work: &Work) -> bool {
-    let pixels = pathtrace::TILE * pathtrace::TILE;
-    counts(work) == [size_of::<pathtrace::Params>() / size_of::<u32>(), 1, 0]
-        && work.kernel().shape
-            == idlegrid_common::BlockShape::summed(work.kernel().shape.parts, pixels, 3)
-}
-
-fn fits_integrator(work: &Work) -> bool {
-    integrator::Params::of(work).is_some_and(|params| params.fit(work))
+    pathtrace::Params::of(work).is_some_and(|params| params.fit(work))
 }
 
 fn fits_matmul(work: &Work) -> bool {
@@ -108,10 +103,19 @@ impl Builtin {
     }
 
     /// The kernel's OpenCL source, with the features that `work` does not use compiled out.
-    pub fn source_for(&self, work: &Work) -> String {
-        match integrator::Params::of(work) {
-            Some(params) => format!("#define FEATURES {}u\n{}", params.features, self.source),
-            None => self.source.into(),
-        }
+    pub fn source_for(&self, work: &Work, form: Form) -> String {
+        let Some(params) = pathtrace::Params::of(work) else { return self.source.into() };
+        let source = if form == Form::Staged { STAGED_SOURCE } else { self.source };
+        format!("#define FEATURES {}u\n{source}", params.build_features())
     }
+
+    /// The native build that has the features that `work` uses.
+    pub fn native_for(&self, work: &Work) -> &Entries {
+        if is_matte(work) { &MATTE_ENTRIES } else { &self.native }
+    }
+}
+
+/// Whether a job is a render that the native build for matte scenes can run.
+pub(crate) fn is_matte(work: &Work) -> bool {
+    pathtrace::Params::of(work).is_some_and(|it| it.build_features() & !pathtrace::MATTE_BUILD == 0)
 }

@@ -26,12 +26,23 @@ pub enum Place {
         platform: usize,
         /// The device's index in the driver's list.
         device: usize,
+        /// How it runs the path tracer.
+        form: Form,
     },
     /// A simulated device that only [sleeps](crate::sleep).
     Sleeper {
         /// The seconds of work that it does in one second.
         speed: f64,
     },
+}
+
+/// A form of the path tracer for OpenCL. Both take the same samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    /// One kernel, in which a work-item follows its paths from start to end.
+    Single,
+    /// One kernel for each stage of a path, over queues.
+    Staged,
 }
 
 /// What sort of hardware a device is.
@@ -104,6 +115,18 @@ impl DeviceDescription {
         let name = format!("sleeper of speed {speed}");
         let driver = "none".into();
         Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
+    }
+
+    /// The same device with the staged form of the path tracer; `None` unless it is under OpenCL. Its last bits
+    /// may differ, so it counts as another driver.
+    pub fn staged(&self) -> Option<Self> {
+        let Place::OpenCl { platform, device, .. } = self.place else { return None };
+        Some(Self {
+            place: Place::OpenCl { platform, device, form: Form::Staged },
+            driver: format!("{}, staged", self.driver),
+            arithmetic: Digest::of(format!("{} staged", self.arithmetic).as_bytes()),
+            ..self.clone()
+        })
     }
 
     /// The description that is sent to the server. The start of `arithmetic` is appended to the

@@ -10,8 +10,7 @@ use crate::builtin::Builtin;
 use crate::self_test::known_answer;
 use crate::session::part_words;
 use crate::{
-    DeviceDescription, Input, KernelError, Place, Session, custom, integrator, native, opencl,
-    sleep,
+    DeviceDescription, Input, KernelError, Place, Session, custom, native, opencl, pathtrace, sleep,
 };
 
 /// Every device of every OpenCL driver. One piece of hardware may be listed by several.
@@ -35,7 +34,7 @@ pub struct Device(Backend);
 
 enum Backend {
     Native(native::Cpu),
-    OpenCl(opencl::OpenClDevice),
+    OpenCl(Box<opencl::OpenClDevice>),
     Sleeper { speed: f64 },
 }
 
@@ -47,9 +46,9 @@ impl Device {
             Place::Native => {
                 Backend::Native(native::Cpu::new(threads, native::VectorWidth::best())?)
             }
-            Place::OpenCl { platform, device } => {
-                Backend::OpenCl(opencl::OpenClDevice::open(platform, device, cache)?)
-            }
+            Place::OpenCl { platform, device, form } => Backend::OpenCl(Box::new(
+                opencl::OpenClDevice::open(platform, device, form, cache)?,
+            )),
             Place::Sleeper { speed } => Backend::Sleeper { speed },
         }))
     }
@@ -76,7 +75,11 @@ impl Device {
     }
 
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
-    pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
+    pub fn load(
+        &mut self,
+        work: Arc<Work>,
+        mut inputs: Vec<Input>,
+    ) -> Result<Session, KernelError> {
         work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
         // Callers choose the sandbox by `needs.custom`, so it must agree with the kernel's name.
         if inputs.len() != work.inputs.len()
@@ -84,22 +87,27 @@ impl Device {
         {
             return Err(KernelError::Mismatch("the job's description contradicts itself".into()));
         }
+        let work = pathtrace::first_layout::convert(&work, &mut inputs)?.map_or(work, Arc::new);
         let (launcher, log) = match &mut self.0 {
             Backend::OpenCl(device) if work.needs.custom => device.load_custom(&work, inputs)?,
             Backend::OpenCl(device) => {
-                let builtin = Builtin::for_work(&work)?;
-                let source = builtin.source_for(&work);
-                (device.load(source, builtin.function, &work, inputs)?, String::new())
+                (device.load_builtin(Builtin::for_work(&work)?, &work, inputs)?, String::new())
             }
             Backend::Native(cpu) => {
                 (cpu.load(Builtin::for_work(&work)?, &work, inputs), String::new())
             }
             Backend::Sleeper { speed } => (sleep::load(*speed, &work, &inputs)?, String::new()),
         };
-        let launcher = match integrator::Params::of(&work)
+        let launcher = match pathtrace::Params::of(&work)
             .filter(|params| params.noise > 0.0 && params.fit(&work))
         {
-            Some(params) => Box::new(AdaptiveSampling::new(launcher, params, part_words(&work))),
+            Some(params) => {
+                let least_parts = match &self.0 {
+                    Backend::OpenCl(device) => device.filling_parts(),
+                    _ => 0,
+                };
+                Box::new(AdaptiveSampling::new(launcher, params, part_words(&work), least_parts))
+            }
             None => launcher,
         };
         Session::new(work, launcher, log)

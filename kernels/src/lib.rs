@@ -14,7 +14,6 @@ mod description;
 mod device;
 pub mod heat;
 mod input;
-pub mod integrator;
 pub mod mandelbrot;
 pub mod matmul;
 #[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
@@ -28,16 +27,18 @@ pub mod self_test;
 mod session;
 pub mod sleep;
 mod slots;
+mod stepping;
 pub mod tiles;
 
 pub use builtin::features;
-pub use description::{DeviceDescription, DeviceKind, Place, UNIT_WIDTH};
+pub use description::{DeviceDescription, DeviceKind, Form, Place, UNIT_WIDTH};
 pub use device::{Device, devices_of, find_devices, find_platforms};
 pub use input::Input;
 pub use opencl::run_plainly;
 pub use path_probe::PathProbe;
 pub use session::Session;
 pub use slots::Slots;
+pub use stepping::Superstep;
 
 /// Advice for users on installing OpenCL.
 pub const ADVICE: &str = if cfg!(windows) {

@@ -89,9 +89,9 @@ impl Cpu {
 
     pub fn load(&self, kernel: &Builtin, work: &Work, inputs: Vec<Input>) -> Box<dyn Launcher> {
         let entry = match self.width {
-            VectorWidth::Baseline => kernel.native.baseline,
+            VectorWidth::Baseline => kernel.native_for(work).baseline,
             #[cfg(target_arch = "x86_64")]
-            VectorWidth::Avx2 => kernel.native.avx2,
+            VectorWidth::Avx2 => kernel.native_for(work).avx2,
         };
         Box::new(NativeLauncher {
             pool: Arc::clone(&self.pool),

@@ -1,15 +1,15 @@
-//! Traces single paths of a path tracer on the calling thread, to measure their cost and
+//! Traces single paths of the path tracer on the calling thread, to measure their cost and
 //! brightness.
 
 use std::ops::Range;
 
 use idlegrid_common::Work;
 
-use crate::builtin::Builtin;
+use crate::builtin::{Builtin, is_matte};
 use crate::native::VectorWidth;
-use crate::{Input, KernelError, integrator, pathtrace};
+use crate::{Input, KernelError, pathtrace};
 
-/// The C++ function of `DECLARE_PROBE`. It takes
+/// The probe in `native/pathtrace.cpp`. It takes
 /// `(params, inputs, x, y, first sample, paths, shaded, summed radiance)`, and returns the number
 /// of rays.
 type ProbeFn = unsafe extern "C" fn(
@@ -59,11 +59,13 @@ pub struct PathProbe {
 impl PathProbe {
     /// `inputs` are the job's whole inputs, then one slice of any sliced input. They must come from
     /// this program's own scene compiler, because the indices in them are not checked.
-    pub fn new(work: &Work, inputs: Vec<Input>) -> Result<Self, KernelError> {
+    pub fn new(work: &Work, mut inputs: Vec<Input>) -> Result<Self, KernelError> {
         let complete = inputs.len() == work.inputs.len() + work.sliced.len();
+        let converted = pathtrace::first_layout::convert(work, &mut inputs)?;
+        let work = converted.as_ref().unwrap_or(work);
         let probe = match Builtin::for_work(work)?.name {
+            pathtrace::KERNEL if complete && is_matte(work) => probe!("pathtrace_matte"),
             pathtrace::KERNEL if complete => probe!("pathtrace"),
-            integrator::KERNEL if complete => probe!("integrator"),
             other => return Err(KernelError::Mismatch(format!("cannot follow paths of {other}"))),
         };
         Ok(Self { params: work.kernel().params.clone(), inputs, probe })

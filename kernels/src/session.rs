@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use idlegrid_common::{
-    BlockRange, BlockShape, Fold, Gather, MAX_LAUNCH_PARTS, Reduce, SliceId, Work,
+    BlockInput, BlockRange, BlockShape, Fold, Gather, MAX_LAUNCH_PARTS, Reduce, SliceId, Work,
 };
 
-use crate::{Input, KernelError, Slots};
+use crate::stepping::{Stepper, TileStore};
+use crate::{Input, KernelError, Slots, Superstep};
 
 /// In place of a block number, this makes a part's work-items do nothing.
 pub(crate) const IDLE: u32 = u32::MAX;
@@ -28,6 +29,11 @@ pub(crate) trait Launcher: Send {
         block_input: &[u8],
         out: &mut [u8],
     ) -> Result<(), KernelError>;
+
+    /// Where it keeps a stepped job's tiles, if that is not the host's memory.
+    fn tile_store(&mut self) -> Option<&mut dyn TileStore> {
+        None
+    }
 }
 
 /// How many words describe one part to a kernel: its block, its number, and a slot of each sliced
@@ -56,6 +62,7 @@ pub struct Session {
     /// The results of the latest launch, then the concatenated parts of any block that it left
     /// unfinished.
     results: Vec<u8>,
+    stepper: Stepper,
 }
 
 impl Session {
@@ -91,6 +98,7 @@ impl Session {
             fold,
             next_part: 0,
             results: Vec::new(),
+            stepper: Stepper::default(),
         })
     }
 
@@ -180,31 +188,34 @@ impl Session {
         Ok(&self.results)
     }
 
-    /// Runs some blocks of a job that has a block input, once for each of `steps`. The output of
-    /// each step is the input of the next, and the output of the last is returned.
-    pub fn run_steps(
-        &mut self,
-        blocks: &[u32],
-        steps: Range<u32>,
-        mut block_input: Input,
-    ) -> Result<&[u8], KernelError> {
+    /// Runs some blocks of a spawning job from their items, and returns their results.
+    pub fn launch_items(&mut self, blocks: &[u32], items: &[u8]) -> Result<&[u8], KernelError> {
         let [input_bytes, out_bytes] = self.work.kernel().row_bytes().map(|row| row * blocks.len());
-        let most =
-            self.work.tiling().map_or(self.work.order.blocks, |tiling| tiling.tiles().into());
         if !(1..=MAX_LAUNCH_PARTS).contains(&(blocks.len() as u64))
-            || blocks.iter().any(|&block| u64::from(block) >= most)
-            || (block_input.bytes().len(), self.work.block_input().is_some()) != (input_bytes, true)
-            || (steps.len() != 1 && input_bytes != out_bytes)
+            || blocks.iter().any(|&block| u64::from(block) >= self.work.order.blocks)
+            || !matches!(self.work.block_input(), Some(BlockInput::Items { .. }))
+            || items.len() != input_bytes
         {
-            return Err(KernelError::Mismatch(format!("cannot feed {} blocks so", blocks.len())));
+            return Err(KernelError::Mismatch(format!(
+                "these are not the items of {} blocks",
+                blocks.len()
+            )));
         }
-        for step in steps {
-            let list: Vec<_> = blocks.iter().flat_map(|&block| [block, step]).collect();
-            self.launcher.launch(&list, block_input.bytes(), self.out.resized(out_bytes)?)?;
-            std::mem::swap(&mut block_input, &mut self.out);
-        }
-        self.out = block_input;
+        let list: Vec<_> = blocks.iter().flat_map(|&block| [block, 0]).collect();
+        self.launcher.launch(&list, items, self.out.resized(out_bytes)?)?;
         Ok(self.out.bytes())
+    }
+
+    /// Runs a superstep of a stepped job, and returns its output.
+    pub fn run_superstep(
+        &mut self,
+        superstep: &Superstep,
+        input: &[u8],
+    ) -> Result<&[u8], KernelError> {
+        let tiling = self.work.tiling();
+        let tiling =
+            tiling.ok_or_else(|| KernelError::Mismatch("the job is not stepped".into()))?;
+        self.stepper.run(&mut *self.launcher, tiling, superstep, input)
     }
 
     /// The kernel's `parts` argument for a launch of these parts.

@@ -10,8 +10,7 @@ use std::ops::Range;
 
 use idlegrid_common::Work;
 
-use crate::integrator::{self, noise_of};
-use crate::pathtrace::{self, TILE};
+use crate::pathtrace::{LAYERS, Params, TILE, noise_of};
 
 const PIXELS: usize = (TILE * TILE) as usize;
 /// One diverging path can change a pixel by any amount, so this many of the worst pixels are
@@ -57,12 +56,8 @@ type Pixels<'a> = Vec<&'a [f32]>;
 impl TileFormat {
     /// `None` unless the job is a render.
     pub fn of(work: &Work) -> Option<Self> {
-        let (tiling, has_depth, threshold) = match integrator::Params::of(work) {
-            Some(params) => {
-                (params.tiling, params.features & integrator::LAYERS != 0, params.noise)
-            }
-            None => (pathtrace::Params::of(work)?.tiling, false, 0.0),
-        };
+        let Params { tiling, features, noise: threshold, .. } = Params::of(work)?;
+        let has_depth = features & LAYERS != 0;
         let samples = tiling.block_samples.min(tiling.samples).into();
         Some(Self { samples, values: work.kernel().shape.values as usize, has_depth, threshold })
     }

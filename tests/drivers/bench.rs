@@ -15,7 +15,7 @@ fn the_agent_alone_tests_and_times_every_device() {
     let report = Process::ends_with(command, 0).json();
     let devices = report["devices"].as_array().unwrap();
     let checks: Vec<_> = devices.iter().map(|it| it["checks"].as_array().unwrap().len()).collect();
-    assert_eq!(checks, [10, 8], "{report}");
+    assert_eq!(checks, [10, 2, 8], "{report}");
     for device in devices {
         assert_eq!(device["passed"], true);
         assert!(device["paths_per_second"].as_f64().unwrap() > 0.0);
@@ -31,8 +31,12 @@ fn one_failure_hides_no_other_check_or_device() {
     let report = Process::ends_with(driver.alone(&mut command), 1).stdout();
     let failed: Vec<_> = report.lines().filter_map(|line| line.split_once("FAILED: ")).collect();
     let names: Vec<_> = failed.iter().map(|(name, _)| name.trim()).collect();
-    assert_eq!(names, ["", "owner's kernel", "pathtrace/2"], "{report}");
-    assert!(report.contains("1 of 2 passed") && report.contains("paths a second"), "{report}");
+    assert_eq!(
+        names,
+        ["", "owner's kernel", "matte render", "pathtrace/2", "", "matte render", "pathtrace/2"],
+        "{report}"
+    );
+    assert!(report.contains("1 of 3 passed") && report.contains("paths a second"), "{report}");
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -58,7 +62,7 @@ fn the_kit_passes_cpu_drivers_in_an_empty_environment_and_names_a_failure() {
 
     let passing = run(&mut kit());
     let report = String::from_utf8_lossy(&passing.stdout);
-    assert_has(&report, &["2 of 2 passed", "Every device passed."]);
+    assert_has(&report, &["3 of 3 passed", "Every device passed."]);
     assert!(passing.status.success());
 
     let driver = QuirkyDriver::new("confined");

@@ -40,7 +40,7 @@ fn a_driver_that_fuses_what_it_must_not_is_set_aside() {
 
 #[test]
 fn a_driver_that_knows_the_answers_but_draws_nothing_is_set_aside() {
-    assert_refuses_kernels(&devices_with("black"), &["set aside", "pathtrace/2", "all zeros"]);
+    assert_refuses_kernels(&devices_with("black"), &["set aside", "matte render", "all zeros"]);
 }
 
 #[test]
@@ -114,7 +114,13 @@ fn a_new_version_of_the_platform_is_another_class_and_compiles_afresh() {
     assert_eq!(compiled_again, 2 * compiled);
 }
 
-/// The device has 96 units and takes 20 µs for a work-item, so 1,024 of them for each unit would take 2 s.
+/// The numbers of each line of the driver's log that starts with this word.
+fn logged(log: &str, word: &str) -> impl Iterator<Item = Vec<u64>> {
+    let rests = log.lines().filter_map(move |line| line.strip_prefix(word));
+    rests.map(|rest| rest.split_whitespace().map(|number| number.parse().unwrap()).collect())
+}
+
+/// The device has 100 units and takes 20 µs for a work-item, so 1,024 of them for each unit would take 2 s.
 #[test]
 fn a_slow_gpu_gets_short_launches_and_no_core_spins_for_it() {
     let grid = Grid::without_expiry(Database::Sqlite);
@@ -124,8 +130,62 @@ fn a_slow_gpu_gets_short_launches_and_no_core_spins_for_it() {
     grid.finish(grid.submit(&with(small_job(), json!({"size": "320x320", "samples": 1}))));
 
     let log = fs::read_to_string(grid.path("log")).unwrap();
-    let launches: Vec<u32> =
-        log.lines().filter_map(|line| line.strip_prefix("launch ")?.parse().ok()).collect();
-    assert!(launches.iter().sum::<u32>() > 2000 && launches.iter().all(|&it| it <= 1000), "{log}");
+    let launches: Vec<u64> = logged(&log, "launch").map(|numbers| numbers[1] / 1000).collect();
+    assert!(launches.iter().sum::<u64>() > 2000 && launches.iter().all(|&it| it <= 1000), "{log}");
     assert!(!log.contains("spin"), "{log}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_gpu_takes_the_staged_form_if_that_is_faster_and_remembers_it() {
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let driver = QuirkyDriver::new("gpu,slow_single");
+    let start =
+        || started(driver.alone(&mut grid.agent_command("a", &grid.link_for("vera"), "opencl")));
+    let first = start();
+    assert_has(&first.log(), &["times as fast as the single kernel", ", staged)"]);
+    drop(first);
+    let again = start();
+    assert!(
+        again.log().contains(", staged)") && !again.log().contains("times as fast"),
+        "{}",
+        again.log()
+    );
+    let _native = grid.agent("native");
+    render_without_dispute(
+        &grid,
+        &fixture("scenes/marbles.gltf"),
+        &["--size=48x32", "--samples=4"],
+    );
+}
+
+#[test]
+fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
+    const PLATE_BYTES: u64 = 4 * 384 * 384;
+    const STEPS: u64 = 200;
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let driver = QuirkyDriver::new("fast_gpu");
+    let mut command = grid.agent_command("a", &grid.link, "opencl");
+    let _agent = started(driver.alone(&mut command).env("POCL_QUIRK_LOG", grid.path("log")));
+    let work_dir = WorkDir::new();
+    work_dir.write(
+        "job.toml",
+        format!("kind = 'heat'\ninitial = 'a.npy'\nsteps = {STEPS}\nrate = 0.25"),
+    );
+    work_dir.numpy("np.save('a', rng.random((384, 384), 'f4'))");
+    fs::remove_file(grid.path("log")).unwrap();
+    work_dir.run(&grid);
+    work_dir.numpy(&format!(
+        "a = np.load('a.npy')
+        for _ in range({STEPS}):
+        |    c = a[1:-1, 1:-1]
+        |    a[1:-1, 1:-1] = c + np.float32(0.25) * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:] - 4 * c)
+        same(np.load('out.npy'), a)"
+    ));
+
+    let log = fs::read_to_string(grid.path("log")).unwrap();
+    for direction in ["read", "write"] {
+        let plates = logged(&log, direction).map(|numbers| numbers[0]).sum::<u64>() / PLATE_BYTES;
+        assert!((1..STEPS / 16).contains(&plates), "{direction}: {plates} plates");
+    }
 }

@@ -5,14 +5,17 @@
 //! |---|---|
 //! | `rounding` | promises neither correct rounding nor `fma`, flushes denormals, and is off as far as OpenCL allows |
 //! | `contracting` | fuses products and sums although the source forbids it |
-//! | `black` | gets small kernels right, and draws nothing with the full path tracer |
+//! | `black` | gets small kernels right, and draws nothing with the path tracer |
 //! | `hanging` | never finishes a launch of the Mandelbrot kernel |
 //! | `rocm` | pins each new thread to a core, and reads the files that CUDA reads |
 //! | `confined` | needs a file that the sandbox hides, but only when a kernel is launched |
 //! | `rasteriser` | says that it is Microsoft's software rasteriser |
 //! | `single` | has no doubles |
 //! | `updated` | is the same driver on a later version of its platform |
-//! | `slow_gpu` | says that it is a GPU of 96 units, on which each work-item takes 20 µs; see [`timing`] |
+//! | `gpu` | says that it is a GPU of 100 units, and logs what crosses its bus; see [`timing`] |
+//! | `slow_gpu` | is such a GPU, on which each work-item takes 20 µs |
+//! | `fast_gpu` | is such a GPU, on which each takes 364 ns. It makes up the pixels of a large launch |
+//! | `slow_single` | is much slower with the single kernel than with the staged form |
 //!
 //! Every other function is found in the library that this one is linked against.
 
@@ -57,6 +60,10 @@ fn has(quirk: &str) -> bool {
     std::env::var("POCL_QUIRK").is_ok_and(|quirks| quirks.split(',').any(|it| it == quirk))
 }
 
+fn is_gpu() -> bool {
+    has("gpu") || has("slow_gpu") || has("fast_gpu")
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clGetPlatformInfo(
     platform: P,
@@ -99,8 +106,8 @@ unsafe extern "C" fn clGetDeviceInfo(
             SINGLE_FP_CONFIG if has("rounding") => *out = INFINITIES_AND_ROUNDING_TO_NEAREST,
             VENDOR_ID if has("rasteriser") => out.cast::<u32>().write_unaligned(0x1414),
             EXTENSIONS if has("single") => out.write_bytes(b' ', size - 1),
-            TYPE if has("slow_gpu") => *out = GPU,
-            COMPUTE_UNITS if has("slow_gpu") => out.cast::<u32>().write_unaligned(96),
+            TYPE if is_gpu() => *out = GPU,
+            COMPUTE_UNITS if is_gpu() => out.cast::<u32>().write_unaligned(100),
             _ => {}
         }
         status

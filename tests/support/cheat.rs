@@ -58,7 +58,7 @@ impl Cheat {
 
     pub fn spoil_reply(&self, reply: &mut SyncReply) {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
-            // The parameters of both path tracers start with an `ImageTiling`.
+            // The parameters of the path tracer start with an `ImageTiling`.
             let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).kernel_mut().params);
             from_bytes_mut::<ImageTiling>(&mut params[..size_of::<ImageTiling>()]).samples /= 2;
         }

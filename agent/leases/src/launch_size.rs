@@ -9,6 +9,8 @@ use idlegrid_common::{BlockShape, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, Work};
 pub const LAUNCH_TIME: Duration = Duration::from_millis(50);
 /// A launch that nobody wants any more is taken to be stuck, and ended, once it is this old.
 pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
+/// The target length of a launch that is made in pieces, each of about `LAUNCH_TIME`.
+const PIECEWISE_TIME: Duration = Duration::from_millis(500);
 /// Cheap parts say little about the next ones, so launches grow by at most this factor.
 const GROWTH: u64 = 4;
 /// A GPU's compute unit hides its latencies behind up to this many work-groups.
@@ -37,6 +39,7 @@ pub struct LaunchSize {
     most: u64,
     largest: u64,
     is_in_waves: bool,
+    target_time: Duration,
     /// What a launch takes however small it is.
     latency: Duration,
     /// Exponentially decaying sums of the parts and the times of recent launches.
@@ -55,6 +58,7 @@ impl LaunchSize {
             most,
             largest: least,
             is_in_waves: false,
+            target_time: LAUNCH_TIME,
             latency: Duration::ZERO,
             parts: 0.0,
             seconds: 0.0,
@@ -66,6 +70,11 @@ impl LaunchSize {
     pub fn for_gpu(shape: BlockShape, width: u64) -> Self {
         let full = Self::new(shape, width.saturating_mul(GROUPS_IN_A_UNIT)).least;
         Self { full, ..Self::new(shape, width) }
+    }
+
+    /// For a job whose launches the kernel process cuts into pieces, as it does with adaptive sampling.
+    pub fn in_pieces(self) -> Self {
+        Self { target_time: PIECEWISE_TIME, ..self }
     }
 
     /// Limits launches so that their block input (tiles or items) stays within `MAX_INPUT_BYTES`.
@@ -85,7 +94,7 @@ impl LaunchSize {
         // With nothing measured this is NaN, which the cast turns into 0.
         let fitting = |time: Duration| (self.parts / self.seconds * time.as_secs_f64()) as u64;
         let filling = fitting((self.latency * FILLING_FACTOR).min(FILLING_LIMIT)).min(self.full);
-        let mut parts = fitting(LAUNCH_TIME).max(filling);
+        let mut parts = fitting(self.target_time).max(filling);
         if self.is_in_waves {
             parts = fitting(WAVES_TIME.0).max(fitting(WAVES_TIME.1).min(WAVES * self.least));
             parts -= parts % self.least;

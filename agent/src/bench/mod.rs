@@ -1,4 +1,5 @@
-//! `bench devices`: tests and times every device of this PC, under every driver that lists it.
+//! `bench devices`: tests and times every device of this PC, under every driver that lists it, and with both forms
+//! of the path tracer.
 //!
 //! Each step runs in a process of its own and has a share of the time, so one that crashes or hangs
 //! hides no other.
@@ -15,7 +16,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::future::join_all;
 use idlegrid_console::{Failed, Outcome, note};
 use idlegrid_kernels::self_test::SelfTest;
-use idlegrid_kernels::{DeviceDescription, Place};
+use idlegrid_kernels::{DeviceDescription, Form, Place};
 use tokio::time::Instant;
 
 use self::report::{Check, DeviceReport, Report};
@@ -48,6 +49,10 @@ async fn test_and_time() -> Result<Outcome> {
     std::fs::write(&secret, "")?;
 
     let (mut found, problems) = drivers::list(&process_options).await;
+    let staged = found.iter().filter_map(|device| {
+        Some(ListedDevice { description: device.description.staged()?, ..device.clone() })
+    });
+    found.extend(staged.collect::<Vec<_>>());
     found.push(ListedDevice {
         description: DeviceDescription::native(process_options.threads),
         icd: None,
@@ -99,12 +104,15 @@ async fn test(
         deadline.saturating_duration_since(Instant::now()) / if is_last { 1 } else { 2 }
     };
     let mut checks = Vec::new();
-    if !is_native {
+    let is_staged = matches!(description.place, Place::OpenCl { form: Form::Staged, .. });
+    if !is_native && !is_staged {
         let proof = prove_sandbox(process_options, device, secret, limit(false));
         let proof = async { proof.await.map(|()| "right, in the sandbox".into()) };
         checks.push(Check::run(SANDBOX_CHECK, proof).await);
     }
     let applies = |test: &SelfTest| match test {
+        SelfTest::LambertianRender | SelfTest::FullRender => true,
+        _ if is_staged => false,
         SelfTest::KnownAnswer => !is_native,
         _ => description.doubles || !test.needs_doubles(),
     };

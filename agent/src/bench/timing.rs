@@ -1,4 +1,4 @@
-//! Times a device on the full path tracer: first its launches alone, then under the agent's own loop.
+//! Times a device on the path tracer: first its launches alone, then under the agent's own loop.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,15 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use idlegrid_kernels::self_test::TestJob;
 use serde::Serialize;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::stub_server::{StubServer, Totals};
 use crate::context::{AgentContext, DeviceContext};
 use crate::device_loop::ActivePeriod;
-use crate::executor::kernel::launch_size;
-use crate::executor::kernel::process::{KernelProcess, Request, STANDALONE_JOB};
-use crate::input_file::InputFile;
+use crate::launch_timing::{Launches, launch_directly};
 use crate::suspend::SuspendDetector;
 use crate::{Hardware, device_loop};
 
@@ -61,52 +58,6 @@ pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Resu
         busy: totals.busy.div_duration_f64(totals.elapsed),
         agent_paths_per_second: totals.blocks as f64 * block_parts * part_paths
             / totals.elapsed.as_secs_f64(),
-    })
-}
-
-struct Launches {
-    seconds: Vec<f64>,
-    /// Over the later half of the launches, which have reached their full size.
-    parts_per_second: f64,
-    cores_used: f64,
-}
-
-async fn launch_directly(
-    hardware: &Hardware,
-    job: &TestJob,
-    folder: &Path,
-    time: Duration,
-) -> Result<Launches> {
-    let mut child = KernelProcess::for_work(hardware, &job.work)?;
-    let files = job.inputs.iter().map(|input| InputFile::of_bytes(input, folder));
-    let load =
-        Request::Load { job_id: STANDALONE_JOB, work: Arc::new(job.work.clone()), seal: false };
-    child.send(load, files.collect::<Result<_, _>>()?);
-    child.receive_done().await?;
-
-    let mut size = launch_size(&job.work, &hardware.description);
-    let began = Instant::now();
-    let cpu_before = child.cpu_time();
-    let mut launches = Vec::new();
-    let mut next = 0;
-    while launches.is_empty() || began.elapsed() < time {
-        let parts = size.parts();
-        child.send(
-            Request::Launch { job_id: STANDALONE_JOB, parts: next..next + parts },
-            Vec::new(),
-        );
-        let (busy, _) = child.receive_done().await?;
-        size.measure(parts, busy);
-        launches.push((parts as f64, busy.as_secs_f64()));
-        next += parts;
-    }
-    let cores_used = child.cpu_time().saturating_sub(cpu_before).div_duration_f64(began.elapsed());
-    let later = &launches[launches.len() / 2..];
-    Ok(Launches {
-        parts_per_second: later.iter().map(|(parts, _)| parts).sum::<f64>()
-            / later.iter().map(|(_, seconds)| seconds).sum::<f64>(),
-        seconds: launches.into_iter().map(|(_, seconds)| seconds).collect(),
-        cores_used,
     })
 }
 

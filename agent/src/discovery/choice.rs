@@ -73,7 +73,7 @@ mod tests {
         listed: &[(&str, DeviceKind, usize, Option<u32>)],
     ) -> Vec<String> {
         let found = |&(driver, kind, platform, bus): &(&str, _, _, _)| {
-            let place = Place::OpenCl { platform, device: 0 };
+            let place = Place::OpenCl { platform, device: 0, form: idlegrid_kernels::Form::Single };
             let description = DeviceDescription {
                 driver: driver.into(),
                 kind,

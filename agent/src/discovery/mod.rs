@@ -4,6 +4,7 @@
 
 mod choice;
 pub mod drivers;
+mod forms;
 mod sandbox_probe;
 
 use std::path::PathBuf;
@@ -92,7 +93,12 @@ pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
     )
     .await;
     let mut devices = Vec::new();
-    for ((label, ListedDevice { description, icd }), custom) in chosen.into_iter().zip(customs) {
+    for ((label, device), custom) in chosen.into_iter().zip(customs) {
+        let description = match is_lent_gpu(label) {
+            true => forms::in_faster_form(&process_options, &device).await,
+            false => device.description,
+        };
+        let icd = device.icd;
         if let (Err((_, why)), true) = (&custom, options.limits.allow_custom) {
             notes.push(format!("owners' kernels are refused on {}: {why}", description.name));
         }

@@ -10,34 +10,47 @@ type Area = [Range<u32>; 2];
 impl Tiling {
     /// The cells that a tile gives the neighbour on one side.
     pub fn halo_of(self, tile: &[u8], side: u8) -> Vec<u8> {
-        let Self { tile: length, depth, .. } = self;
-        let area = SIDES[usize::from(side)].map(|offset| match offset {
-            -1 => 0..depth,
-            0 => 0..length,
-            _ => length - depth..length,
-        });
-        self.cut(tile, length, area)
+        self.cut(tile, self.tile, self.halo_area(side))
     }
 
-    /// Appends a tile to `padded`, with the halos that its neighbours gave it, each with the side of the
-    /// neighbour that it came from. Beyond the plate there are zeros.
-    pub fn pad<'a>(
-        self,
-        tile: &[u8],
-        halos: impl Iterator<Item = (u8, &'a [u8])>,
-        padded: &mut Vec<u8>,
-    ) {
-        let start = padded.len();
-        padded.resize(start + self.padded_bytes(), 0);
-        let halos = halos.map(|(side, cells)| (SIDES[usize::from(7 - side)], cells));
-        for (offsets, cells) in halos.chain([([0, 0], tile)]) {
-            let rows = self.rows(self.tile + 2 * self.depth, self.place(offsets));
-            rows.fold(cells, |cells, row| {
-                let (first, rest) = cells.split_at(row.len());
-                padded[start..][row].copy_from_slice(first);
-                rest
-            });
+    fn halo_area(self, side: u8) -> Area {
+        let Self { tile, depth, .. } = self;
+        SIDES[usize::from(side)].map(|offset| match offset {
+            -1 => 0..depth,
+            0 => 0..tile,
+            _ => tile - depth..tile,
+        })
+    }
+
+    /// The size of all eight halos of a tile. Together they come in the order of their sides.
+    pub fn ring_bytes(self) -> usize {
+        self.padded_bytes() - self.tile_bytes()
+    }
+
+    /// Where in a padded tile the halos from its neighbours go, row by row. Beyond the plate they are zeros.
+    pub fn taken_rows(self) -> impl Iterator<Item = Range<usize>> {
+        SIDES
+            .into_iter()
+            .flat_map(move |side| self.rows(self.tile + 2 * self.depth, self.place(side)))
+    }
+
+    /// Where in a padded tile the halos for its neighbours are, row by row.
+    pub fn given_rows(self) -> impl Iterator<Item = Range<usize>> {
+        (0..8).flat_map(move |side| {
+            let area =
+                self.halo_area(side).map(|span| span.start + self.depth..span.end + self.depth);
+            self.rows(self.tile + 2 * self.depth, area)
+        })
+    }
+
+    /// A tile with a margin of zeros for its halos.
+    pub fn pad(self, tile: &[u8]) -> Vec<u8> {
+        let mut padded = vec![0; self.padded_bytes()];
+        let rows = self.rows(self.tile + 2 * self.depth, self.place([0, 0]));
+        for (row, cells) in rows.zip(tile.chunks_exact((self.tile * self.cell_bytes) as usize)) {
+            padded[row].copy_from_slice(cells);
         }
+        padded
     }
 
     /// The tile within a padded one.
@@ -93,12 +106,18 @@ mod tests {
             span(top).flat_map(|y| span(left).map(move |x| cell(x, y))).collect()
         };
         for tile in 0..6 {
-            let given = |(side, other)| (7 - side, tiling.halo_of(&square(other, 0), 7 - side));
-            let (halos, mut padded): (Vec<_>, _) =
-                (tiling.neighbours(tile).map(given).collect(), Vec::new());
-            assert!(halos.iter().all(|(side, cells)| cells.len() == tiling.halo_bytes(*side)));
-            let halos = halos.iter().map(|(side, cells)| (*side, &cells[..]));
-            tiling.pad(&square(tile, 0), halos, &mut padded);
+            let taken = |side| match tiling.neighbour(tile, side) {
+                Some(other) => tiling.halo_of(&square(other, 0), 7 - side),
+                None => vec![0; tiling.halo_bytes(side)],
+            };
+            let mut padded = tiling.pad(&square(tile, 0));
+            let ring: Vec<u8> = (0..8).flat_map(taken).collect();
+            assert_eq!(ring.len(), tiling.ring_bytes());
+            for (at, cell) in tiling.taken_rows().flatten().zip(ring) {
+                padded[at] = cell;
+            }
+            let given = tiling.given_rows().flatten().map(|at| padded[at]);
+            assert!(given.eq((0..8).flat_map(|side| tiling.halo_of(&square(tile, 0), side))));
             assert_eq!((tiling.crop(&padded), padded), (square(tile, 0), square(tile, 2)));
         }
     }

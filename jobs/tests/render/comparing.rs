@@ -13,7 +13,7 @@ use idlegrid_kernels::pathtrace::Params;
 use idlegrid_render::demo;
 use serde_json::{Value, json};
 
-use crate::support::{Build, compute, prepare};
+use crate::support::{Build, change_view, compute, prepare};
 
 /// The fraction of blocks on which two runs disagree, judged as if from different kinds of device.
 pub fn disputed(job: &Prepared, a: &[u8], b: &[u8]) -> f64 {
@@ -55,10 +55,12 @@ fn renders_agree_through_any_rounding_and_not_with_half_the_samples() {
         let mut job = prepare(scene.clone(), side, samples).unwrap();
         let honest = run(&job, Build::Native);
         // Every ray then starts a few roundings away, as it may on other hardware.
-        let nudged = with_params(&mut job, |params| {
-            params.view.eye = params.view.eye.map(|x| x * (1.0 + 4.0 * f32::EPSILON));
-            params.view.forward = params.view.forward.map(|x| x * (1.0 - 4.0 * f32::EPSILON));
+        let mut moved = prepare(scene.clone(), side, samples).unwrap();
+        change_view(&mut moved, |view| {
+            view.eye = view.eye.map(|x| x * (1.0 + 4.0 * f32::EPSILON));
+            view.forward = view.forward.map(|x| x * (1.0 - 4.0 * f32::EPSILON));
         });
+        let nudged = run(&moved, Build::Native);
         assert!(nudged != honest);
         for other in [nudged, run(&job, Build::Baseline), run(&job, Build::OpenCl)] {
             assert_eq!(disputed(&job, &honest, &other), 0.0, "{samples} samples");

@@ -3,7 +3,9 @@
 use idlegrid_render::glb_writer::{GlbWriter, Shape};
 use serde_json::json;
 
-use crate::support::{BLACK, BUILDS, Build, WHITE, compute, mean, mesh, pixels, prepare, render};
+use crate::support::{
+    BLACK, BUILDS, Build, WHITE, change_view, compute, mean, mesh, pixels, prepare, render,
+};
 
 #[test]
 fn no_ray_slips_between_triangles() {
@@ -117,8 +119,7 @@ fn heaps_of_identical_triangles_are_built_and_drawn() {
 #[test]
 fn a_camera_of_nans_sees_nothing_and_does_no_harm() {
     let mut job = prepare(balls(true).to_glb(), 8, 1).unwrap();
-    let camera = std::mem::offset_of!(idlegrid_kernels::pathtrace::Params, view.eye) / 4;
-    job.work.kernel_mut().params[camera..camera + 6].fill(f32::NAN.to_bits());
+    change_view(&mut job, |view| (view.eye, view.forward) = ([f32::NAN; 3], [f32::NAN; 3]));
     for build in BUILDS {
         assert_eq!(mean(&pixels(&job, build)), [0.0; 3], "{build:?}");
     }

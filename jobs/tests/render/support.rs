@@ -9,6 +9,7 @@ use idlegrid_api::spec::{RenderSpec, Size};
 use idlegrid_common::BlockRange;
 use idlegrid_files::{JobError, Upload};
 use idlegrid_jobs::{Assembly, Prepared};
+use idlegrid_kernels::pathtrace::{Frame, View};
 use idlegrid_kernels::{Device, Place};
 use idlegrid_render::glb_writer::{GlbWriter, Shape};
 
@@ -20,9 +21,11 @@ pub enum Build {
     Native,
     Baseline,
     OpenCl,
+    /// The staged form of the path tracer, on OpenCL.
+    Staged,
 }
 
-pub const BUILDS: [Build; 3] = [Build::Native, Build::Baseline, Build::OpenCl];
+pub const BUILDS: [Build; 4] = [Build::Native, Build::Baseline, Build::OpenCl, Build::Staged];
 
 /// Adds a mesh with a material of its own.
 pub fn mesh(glb: &mut GlbWriter, shape: &Shape, albedo: [f32; 3], emission: [f32; 3]) -> usize {
@@ -50,18 +53,29 @@ pub fn prepare(file: Vec<u8>, side: u32, samples: u32) -> Result<Prepared, JobEr
     prepare_upload(&upload, "scene.glb", side, samples)
 }
 
+/// Changes the camera of a still.
+pub fn change_view(job: &mut Prepared, change: impl FnOnce(&mut View)) {
+    let mut input = job.files[1].bytes().unwrap().to_vec();
+    let header = &mut input[..size_of::<Frame>()];
+    let mut frame: Frame = bytemuck::pod_read_unaligned(header);
+    change(&mut frame.view);
+    header.copy_from_slice(bytemuck::bytes_of(&frame));
+    job.files[1] = input.into();
+}
+
 /// The results of every block, from launches of `size` parts.
 pub fn compute(job: &Prepared, build: Build, threads: usize, size: u64) -> Vec<u8> {
     // PoCL is not safe to start from several threads at once.
     static DRIVER: Mutex<()> = Mutex::new(());
-    let _alone = matches!(build, Build::OpenCl).then(|| DRIVER.lock());
+    let _alone = matches!(build, Build::OpenCl | Build::Staged).then(|| DRIVER.lock());
     let device = match build {
         Build::Native => Device::open(Place::Native, threads, None),
         Build::Baseline => Device::open_baseline(threads),
-        Build::OpenCl => {
+        Build::OpenCl | Build::Staged => {
             let found = idlegrid_kernels::find_devices()
                 .expect("these tests need OpenCL, which scripts/test installs");
-            Device::open(found[0].place, threads, None)
+            let staged = found[0].staged().filter(|_| matches!(build, Build::Staged));
+            Device::open(staged.as_ref().unwrap_or(&found[0]).place, threads, None)
         }
     };
     job.load(&mut device.unwrap()).unwrap().run_all(size, |slice| job.slice(slice)).unwrap()

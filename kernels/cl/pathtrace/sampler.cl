@@ -18,17 +18,17 @@ __constant uint LATTICE[LATTICE_DIMENSIONS] = {
     166213, 551543, 73971,  823785,  37659,  672653, 482843, 988067, 733959, 304489};
 
 typedef struct {
-    uint pixel_key;
-    uint reversed_sample;
+    vuint pixel_key;
+    vuint reversed_sample;
 } Sampler;
 
-INLINE uint hash32(uint x) {
+INLINE vuint hash32(vuint x) {
     x = (x ^ x >> 16) * 0x7feb352du;
     x = (x ^ x >> 15) * 0x846ca68bu;
     return x ^ x >> 16;
 }
 
-INLINE uint reverse_bits(uint x) {
+INLINE vuint reverse_bits(vuint x) {
     x = (x & 0x55555555u) << 1 | (x >> 1 & 0x55555555u);
     x = (x & 0x33333333u) << 2 | (x >> 2 & 0x33333333u);
     x = (x & 0x0f0f0f0fu) << 4 | (x >> 4 & 0x0f0f0f0fu);
@@ -36,11 +36,11 @@ INLINE uint reverse_bits(uint x) {
 }
 
 // A number from 0 up to, but not including, 1.
-INLINE float sample_1d(Sampler sampler, uint dimension) {
-    uint shift = hash32(sampler.pixel_key + dimension * 0x9e3779b9u);
-    uint bits = dimension < LATTICE_DIMENSIONS ? shift + sampler.reversed_sample * LATTICE[dimension]
-                                               : hash32(shift ^ sampler.reversed_sample);
-    return (float)(int)(bits >> 8) * (1.0f / 16777216);
+INLINE vfloat sample_1d(Sampler sampler, uint dimension) {
+    vuint shift = hash32(sampler.pixel_key + dimension * 0x9e3779b9u);
+    vuint bits = dimension < LATTICE_DIMENSIONS ? shift + sampler.reversed_sample * LATTICE[dimension]
+                                                : hash32(shift ^ sampler.reversed_sample);
+    return to_float(bits >> 8) * (1.0f / 16777216);
 }
 
 // Russian roulette keeps a path's throughput near this level.
@@ -50,6 +50,6 @@ INLINE float sample_1d(Sampler sampler, uint dimension) {
 #define LONG_PATH 16
 
 // The probability that a path survives Russian roulette. `strength` is its throughput's largest channel.
-INLINE float survival_of(float strength, uint bounce) {
+INLINE vfloat survival_of(vfloat strength, uint bounce) {
     return min1(strength * (1.0f / ROULETTE_LEVEL), bounce < LONG_PATH ? 1.0f : 0.97f);
 }

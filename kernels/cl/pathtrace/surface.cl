@@ -5,36 +5,84 @@
 #define MARGIN 2e-6f
 
 typedef struct {
-    float t;
-    float weight[2]; // barycentric, of the second and third corner
-    uint triangle;   // 8 * packet + lane, or NONE
-    uint instance;   // or NONE
+    vfloat t;
+    vfloat weight[2]; // barycentric, of the second and third corner
+    vuint triangle;   // 8 * packet + lane, or NONE
+    vuint instance;   // or NONE
 } Hit;
 
+// A point on a triangle, with what is needed to look up its attributes. The lanes have the same material and
+// geometry. If one is in an instance, all are in instances of the same input.
 typedef struct {
-    float3 point;
-    float3 normal;  // of the triangle, on the side that was hit
-    float3 shading; // interpolated, on the same side
-    float margin;
-    bool front;
+    __global const Header *header;
+    __global const Geometry *geometry;
     __global const Material *material;
-} Surface;
+    uint flags;
+    vuint entry; // the triangle's index in the arrays of its geometry
+    vfloat weight[3];
+    __global const Instance *instances; // null unless it is in one
+    vuint instance_word;                // where that starts among their words
+} HitPoint;
 
-INLINE float3 corner_of(__global const Packet *packet, uint c, uint lane) {
-    return vec3(packet->corner[c][0][lane], packet->corner[c][1][lane], packet->corner[c][2][lane]);
+INLINE HitPoint hit_point_at(const Scene *scene, Hit hit) {
+    uint triangle = first_lane(hit.triangle), instance = first_lane(hit.instance);
+    HitPoint at;
+    at.header = scene->header;
+    at.geometry = geometry_of(scene, triangle / 8);
+    at.flags = material_of(scene, triangle);
+    at.material = scene->materials + (at.flags & MATERIAL_BITS);
+    at.entry = hit.triangle & ~(8 * IN_FRAME);
+    at.weight[0] = 1.0f - hit.weight[0] - hit.weight[1], at.weight[1] = hit.weight[0],
+    at.weight[2] = hit.weight[1];
+    at.instances = instance == NONE ? 0 : instance_at(scene, instance & IN_FRAME);
+    at.instance_word = (hit.instance & ~IN_FRAME) * WORDS_IN(Instance);
+    return at;
 }
 
-INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
-    __global const Packet *packet = packet_at(scene, hit.triangle / 8);
-    uint lane = hit.triangle % 8, material = packet->material[lane];
-    float3 a = corner_of(packet, 0, lane), b = corner_of(packet, 1, lane), c = corner_of(packet, 2, lane);
-    float3 point = a + ((b - a) * hit.weight[0] + (c - a) * hit.weight[1]), normal = cross3(b - a, c - a);
-    float magnitude = max1(largest3(abs3(a)), max1(largest3(abs3(b)), largest3(abs3(c))));
-    if (hit.instance != NONE) {
-        __global const Instance *placement = instance_at(scene, hit.instance);
-        point = map_point(placement->to_world, point);
-        normal = map_normal(placement->to_object, normal);
-        magnitude = magnitude * placement->stretch + largest3(abs3(load3(placement->to_world + 9)));
+// Interpolates three packed directions, one for each corner.
+INLINE vfloat3 direction_at(const HitPoint *at, const vuint *codes) {
+    return unpack_direction(codes[0]) * at->weight[0] + unpack_direction(codes[1]) * at->weight[1] +
+           unpack_direction(codes[2]) * at->weight[2];
+}
+
+typedef struct {
+    vfloat3 point;
+    vfloat3 normal;  // of the triangle, on the side that was hit
+    vfloat3 shading; // interpolated, on the same side
+    vfloat margin;
+    vbool front;
+} Surface;
+
+INLINE vfloat3 corner_of(__global const uint *packets, vuint first_word, uint corner) {
+    packets += 3 * corner * TRIANGLE_STRIDE;
+    return vec3(gather_float(packets, first_word), gather_float(packets + TRIANGLE_STRIDE, first_word),
+                gather_float(packets + 2 * TRIANGLE_STRIDE, first_word));
+}
+
+INLINE Surface surface_at(const HitPoint *at, vfloat3 direction) {
+    __global const uint *packets = SECTION(uint, at->geometry, at->geometry->packets);
+    vuint first_word = FIRST_WORD_OF(at->entry);
+    vfloat3 a = corner_of(packets, first_word, 0), b = corner_of(packets, first_word, 1),
+            c = corner_of(packets, first_word, 2);
+    vfloat3 point = a + ((b - a) * at->weight[1] + (c - a) * at->weight[2]), normal = cross3(b - a, c - a);
+    vfloat magnitude = max1(largest3(abs3(a)), max1(largest3(abs3(b)), largest3(abs3(c))));
+    vbool is_smooth = (gather_word(packets + 9 * TRIANGLE_STRIDE, first_word) & SMOOTH) != 0u;
+    vfloat3 shading = normal;
+    if (any_lane(is_smooth)) {
+        vuint detail[WORDS_IN(Detail)];
+        gather_words(detail, SECTION(uint, at->geometry, at->geometry->details), at->entry * WORDS_IN(Detail),
+                     WORDS_IN(Detail));
+        shading = direction_at(at, detail);
+    }
+    if (at->instances) {
+        // The translation, and then the stretch.
+        vuint rest[4];
+        gather_words(rest, WORDS(at->instances->to_world + 9), at->instance_word, 4);
+        point = map_vector(gather_matrix(WORDS(at->instances->to_world), at->instance_word), point) +
+                floats_of(rest);
+        magnitude = magnitude * as_float(rest[3]) + largest3(abs3(floats_of(rest)));
+        Matrix to_object = gather_matrix(WORDS(at->instances->to_object), at->instance_word);
+        normal = map_normal(to_object, normal), shading = map_normal(to_object, shading);
     }
 
     // Rescale the normal first: its squared length grows with the fourth power of the triangle's size, and
@@ -42,22 +90,17 @@ INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
     normal = normal * (1.0f / largest3(abs3(normal)));
 
     Surface surface;
-    float facing = -dot3(normal, direction);
+    vfloat facing = -dot3(normal, direction);
     surface.point = point;
     surface.front = facing > 0.0f;
     surface.normal = surface.shading = normal * flip1(1.0f / sqrt1(dot3(normal, normal)), facing);
     surface.margin = magnitude * MARGIN;
-    surface.material = scene->materials + (material & MATERIAL_BITS);
-    if (material & SMOOTH) {
-        __global const uint *normals = detail_at(scene, hit.triangle)->normal;
-        float3 shading = unit3(unpack_direction(normals[0])) * (1.0f - hit.weight[0] - hit.weight[1]) +
-                         unit3(unpack_direction(normals[1])) * hit.weight[0] +
-                         unit3(unpack_direction(normals[2])) * hit.weight[1];
-        if (hit.instance != NONE) shading = map_normal(instance_at(scene, hit.instance)->to_object, shading);
+    if (any_lane(is_smooth)) {
         shading = unit3(shading);
-        float agreement = dot3(shading, surface.normal);
+        vfloat agreement = dot3(shading, surface.normal);
         // Normals that cancel out, or lie in the triangle's plane, are no use.
-        if (abs1(agreement) > 0.01f) surface.shading = shading * flip1(1.0f, agreement);
+        surface.shading =
+            where(is_smooth && abs1(agreement) > 0.01f, shading * flip1(1.0f, agreement), surface.normal);
     }
     return surface;
 }

@@ -1,4 +1,4 @@
-//! One `__kernel` function: setting its arguments, and running it to its end.
+//! One `__kernel` function: setting its arguments, launching it, and waiting for it.
 //!
 //! `ocl::Kernel` is not used, because it asks for the types of the arguments. OpenCL promises those only
 //! for a program that was built from source with an extra option.
@@ -10,7 +10,7 @@ use ocl::enums::{DeviceInfo, DeviceInfoResult, KernelWorkGroupInfo, KernelWorkGr
 use ocl::{Buffer, Event, OclPrm, Program};
 
 use super::queue::Queue;
-use crate::KernelError;
+use crate::{DeviceKind, KernelError};
 
 /// The shortest and the longest sleep between two polls of a running launch.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
@@ -18,7 +18,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 pub(super) struct Kernel {
     function: core::Kernel,
-    pub queue: Queue,
+    queue: Queue,
 }
 
 /// How the calling thread waits for a launch.
@@ -40,6 +40,11 @@ impl Kernel {
     /// it is set.
     pub fn set<T: OclPrm>(&self, index: usize, buffer: &Buffer<T>) -> Result<(), KernelError> {
         Ok(core::set_kernel_arg(&self.function, index as u32, ArgVal::mem(buffer))?)
+    }
+
+    /// Sets an argument of the type `uint`.
+    pub fn set_number(&self, index: usize, number: u32) -> Result<(), KernelError> {
+        Ok(core::set_kernel_arg(&self.function, index as u32, ArgVal::scalar(&number))?)
     }
 
     /// The largest work-group of this `width` and at most this `height` that the device allows;
@@ -65,18 +70,16 @@ impl Kernel {
         Ok((width <= widest && height > 0).then_some([width, height]))
     }
 
-    /// Runs a grid of work-items, and waits for it. Without a `group` the driver chooses one.
+    /// Queues a grid of work-items. Without a `group` the driver chooses one.
     ///
     /// # Safety
     ///
     /// Every argument must be a live buffer that covers all that the work-items read and write.
-    pub unsafe fn run(
+    pub unsafe fn enqueue(
         &self,
         [width, height]: [usize; 2],
         group: Option<[usize; 2]>,
-        wait: Wait,
-    ) -> Result<(), KernelError> {
-        let began = Instant::now();
+    ) -> Result<Event, KernelError> {
         let group = group.map(|[width, height]| [width, height, 1]);
         // A kernel that fails while it runs says so only through its event.
         let mut done = Event::empty();
@@ -93,15 +96,28 @@ impl Kernel {
                 Some(&mut done),
             )?;
         }
-        if let Wait::Polling(expected) = wait {
-            // Until the queue is flushed, a driver need not start the launch.
-            self.queue.commands.flush()?;
+        Ok(done)
+    }
+}
+
+impl Wait {
+    /// How to wait for a device of this kind, which is expected to take this long.
+    pub fn on(kind: DeviceKind, expected: Duration) -> Self {
+        if kind == DeviceKind::Cpu { Self::Blocking } else { Self::Polling(expected) }
+    }
+
+    /// Waits for launches that have just been queued, in their order.
+    pub fn until_done(self, queue: &Queue, launches: &[Event]) -> Result<(), KernelError> {
+        let began = Instant::now();
+        if let (Self::Polling(expected), Some(last)) = (self, launches.last()) {
+            // Until the queue is flushed, a driver need not start a launch.
+            queue.commands.flush()?;
             // A failure ends the loop too, and the wait below reports it.
-            while core::event_status(&done).is_ok_and(|it| it != CommandExecutionStatus::Complete) {
+            while core::event_status(last).is_ok_and(|it| it != CommandExecutionStatus::Complete) {
                 let sleep = expected.abs_diff(began.elapsed()) / 4;
                 std::thread::sleep(sleep.clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
             }
         }
-        Ok(done.wait_for()?)
+        Ok(launches.iter().try_for_each(|launch| launch.wait_for())?)
     }
 }

@@ -3,19 +3,35 @@
 use std::time::{Duration, Instant};
 
 use idlegrid_common::Work;
-use ocl::{Buffer, MemFlags, OclPrm};
+use ocl::{Buffer, Event, MemFlags, OclPrm};
 
 use super::kernel::{Kernel, Wait};
 use super::queue::Queue;
+use super::staged::StagedKernels;
 use crate::description::UNIT_WIDTH;
 use crate::session::{IDLE, Launcher, part_words};
-use crate::{DeviceKind, Input, KernelError};
+use crate::{DeviceKind, Input, KernelError, pathtrace};
 
 /// The indices of the arguments that every kernel starts with. Its inputs follow them.
 const PARAMS: usize = 0;
 const PARTS: usize = 1;
 const OUT: usize = 2;
 const FIRST_INPUT: usize = 3;
+
+/// What a launch runs.
+pub(super) enum Kernels {
+    Single(Kernel),
+    Staged(Box<StagedKernels>),
+}
+
+impl Kernels {
+    fn set<T: OclPrm>(&self, index: usize, buffer: &Buffer<T>) -> Result<(), KernelError> {
+        match self {
+            Self::Single(kernel) => kernel.set(index, buffer),
+            Self::Staged(kernels) => kernels.set(index, buffer),
+        }
+    }
+}
 
 pub(super) struct OpenClLauncher {
     kind: DeviceKind,
@@ -33,30 +49,31 @@ pub(super) struct OpenClLauncher {
     /// If the job has a block input, that argument's index and its buffer.
     block_input: Option<(usize, Option<Buffer<u8>>)>,
     _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
+    kernels: Kernels,
     /// This field holds the context, so it comes last and is dropped after the buffers.
-    kernel: Kernel,
+    queue: Queue,
 }
 
 impl OpenClLauncher {
     pub fn new(
-        kernel: Kernel,
+        queue: Queue,
+        kernels: Kernels,
         kind: DeviceKind,
         work: &Work,
         inputs: impl Iterator<Item = Input>,
     ) -> Result<Self, KernelError> {
-        let queue = &kernel.queue;
-        let params = upload(queue, &work.kernel().params)?;
+        let params = queue.upload(&work.kernel().params)?;
         let inputs: Vec<_> =
-            inputs.map(|input| upload(queue, input.bytes())).collect::<Result<_, _>>()?;
+            inputs.map(|input| queue.upload(input.bytes())).collect::<Result<_, _>>()?;
         let mut sliced = Vec::new();
         for slices in &work.sliced {
             let slots = queue.buffer(slices.resident_bytes() as usize).flags(MemFlags::READ_ONLY);
             sliced.push((slots.build()?, slices.slice_bytes as usize));
         }
-        kernel.set(PARAMS, &params)?;
+        kernels.set(PARAMS, &params)?;
         let all_inputs = inputs.iter().chain(sliced.iter().map(|(slots, _)| slots));
         for (index, input) in (FIRST_INPUT..).zip(all_inputs) {
-            kernel.set(index, input)?;
+            kernels.set(index, input)?;
         }
 
         let items = work.kernel().shape.items as usize;
@@ -76,7 +93,10 @@ impl OpenClLauncher {
             kind,
             items,
             part_words: part_words(work),
-            group: kernel.fit_group(group)?,
+            group: match &kernels {
+                Kernels::Single(kernel) => kernel.fit_group(group)?,
+                Kernels::Staged(_) => None,
+            },
             part_time: Duration::ZERO,
             list: None,
             out: None,
@@ -85,32 +105,40 @@ impl OpenClLauncher {
                 .map(|_| (FIRST_INPUT + inputs.len() + sliced.len(), None)),
             sliced,
             _arguments: (params, inputs),
-            kernel,
+            kernels,
+            queue,
         })
+    }
+
+    /// Queues one step of some tiles, from one buffer of padded tiles to another. `parts` has two words for each
+    /// of the `rows`, and then at least [`UNIT_WIDTH`] idle ones.
+    pub fn enqueue_step(
+        &self,
+        parts: &Buffer<u32>,
+        rows: usize,
+        [before, after]: [&Buffer<u8>; 2],
+    ) -> Result<Event, KernelError> {
+        let (Kernels::Single(kernel), Some((argument, _))) = (&self.kernels, &self.block_input)
+        else {
+            return Err(KernelError::Mismatch("the job is not stepped".into()));
+        };
+        kernel.set(PARTS, parts)?;
+        kernel.set(OUT, after)?;
+        kernel.set(*argument, before)?;
+        // SAFETY: the caller's buffers hold `rows` tiles, and any rows beyond those are idle.
+        unsafe { kernel.enqueue([self.items, self.in_whole_groups(rows)], self.group) }
+    }
+
+    fn in_whole_groups(&self, rows: usize) -> usize {
+        rows.next_multiple_of(self.group.map_or(1, |[_, parts]| parts))
     }
 }
 
-fn upload<T: OclPrm>(queue: &Queue, data: &[T]) -> ocl::Result<Buffer<T>> {
-    // OpenCL does not allow an empty buffer.
-    let data = if data.is_empty() { &[T::default()] } else { data };
-    queue.buffer(data.len()).flags(MemFlags::READ_ONLY).copy_host_slice(data).build()
-}
-
-/// The buffer in `kept`, which is replaced if it is shorter than `length`.
-fn at_least<'a, T: OclPrm>(
-    queue: &Queue,
-    kept: &'a mut Option<Buffer<T>>,
-    length: usize,
-) -> ocl::Result<&'a Buffer<T>> {
-    let buffer = match kept.take().filter(|buffer| buffer.len() >= length) {
-        Some(buffer) => buffer,
-        None => queue.buffer(length.next_power_of_two()).build()?,
-    };
-    Ok(kept.insert(buffer))
-}
-
 impl Launcher for OpenClLauncher {
-    fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError> {
+    fn place(&mut self, input: usize, slot: u32, mut slice: Input) -> Result<(), KernelError> {
+        if let Kernels::Staged(_) = self.kernels {
+            pathtrace::compact::convert(slice.as_mut())?;
+        }
         let (slots, slot_bytes) = &self.sliced[input];
         Ok(slots.write(slice.bytes()).offset(slot as usize * slot_bytes).enq()?)
     }
@@ -121,32 +149,34 @@ impl Launcher for OpenClLauncher {
         block_input: &[u8],
         out: &mut [u8],
     ) -> Result<(), KernelError> {
-        let queue = &self.kernel.queue;
-        let whole_groups = self.part_words * self.group.map_or(1, |[_, parts]| parts);
+        let rows = self.in_whole_groups(parts.len() / self.part_words);
         let mut list = parts.to_vec();
-        list.resize(list.len().next_multiple_of(whole_groups), IDLE);
-        let list_buffer = at_least(queue, &mut self.list, list.len())?;
-        let out_buffer = at_least(queue, &mut self.out, out.len())?;
+        list.resize(rows * self.part_words, IDLE);
+        let list_buffer = self.queue.at_least(&mut self.list, list.len())?;
+        let out_buffer = self.queue.at_least(&mut self.out, out.len())?;
         list_buffer.write(&list).enq()?;
-        self.kernel.set(PARTS, list_buffer)?;
-        self.kernel.set(OUT, out_buffer)?;
+        self.kernels.set(PARTS, list_buffer)?;
+        self.kernels.set(OUT, out_buffer)?;
         if let Some((argument, kept)) = &mut self.block_input {
-            let buffer = at_least(queue, kept, block_input.len())?;
+            let buffer = self.queue.at_least(kept, block_input.len())?;
             if !block_input.is_empty() {
                 buffer.write(block_input).enq()?;
             }
-            self.kernel.set(*argument, buffer)?;
+            self.kernels.set(*argument, buffer)?;
         }
 
-        let rows = list.len() / self.part_words;
-        let wait = match self.kind {
-            DeviceKind::Cpu => Wait::Blocking,
-            DeviceKind::Gpu { .. } => Wait::Polling(self.part_time * rows as u32),
-        };
         let began = Instant::now();
-        // SAFETY: the buffers hold every part of this launch. Indices inside the inputs are
-        // trusted; see the crate's documentation.
-        unsafe { self.kernel.run([self.items, rows], self.group, wait)? };
+        match &mut self.kernels {
+            Kernels::Single(kernel) => {
+                // SAFETY: the buffers hold every part of this launch. Indices inside the inputs are
+                // trusted; see the crate's documentation.
+                let done = unsafe { kernel.enqueue([self.items, rows], self.group)? };
+                Wait::on(self.kind, self.part_time * rows as u32)
+                    .until_done(&self.queue, &[done])?;
+            }
+            // SAFETY: as above.
+            Kernels::Staged(kernels) => unsafe { kernels.run(self.items * rows)? },
+        }
         self.part_time = began.elapsed() / rows as u32;
         Ok(out_buffer.read(out).enq()?)
     }

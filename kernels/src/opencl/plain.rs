@@ -16,10 +16,10 @@ pub fn run_plainly(
     body: &str,
     iterations: usize,
 ) -> Result<(Duration, Vec<u8>), KernelError> {
-    let Place::OpenCl { platform, device } = place else {
+    let Place::OpenCl { platform, device, form } = place else {
         return Err(KernelError::NoOpenCl("an owner's kernel needs OpenCL".into()));
     };
-    let opened = OpenClDevice::open(platform, device, None)?;
+    let opened = OpenClDevice::open(platform, device, form, None)?;
     let (program, _) = opened.compiler.compile((body.to_owned() + KERNEL).as_bytes())?;
     let out = opened.queue.buffer::<f32>(iterations).fill_val(0.0).build()?;
     let kernel = Kernel::new(&opened.queue, &program, "plain")?;
@@ -27,7 +27,8 @@ pub fn run_plainly(
     let mut floats = vec![0.0; iterations];
     let began = Instant::now();
     // SAFETY: there is a float for each work-item, and the body is the caller's own.
-    unsafe { kernel.run([iterations, 1], None, Wait::Blocking)? };
+    let done = unsafe { kernel.enqueue([iterations, 1], None)? };
+    Wait::Blocking.until_done(&opened.queue, &[done])?;
     out.read(&mut floats).enq()?;
     Ok((began.elapsed(), bytemuck::cast_slice(&floats).to_vec()))
 }

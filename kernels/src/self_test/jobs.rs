@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
-    BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceId, SliceStride, Slices,
+    BlockInput, BlockShape, Digest, Gather, LeaseId, Order, Scalar, SliceId, SliceStride, Slices,
     SplitMix64, Work, frame,
 };
 
-use crate::integrator::{self, Params};
+use crate::pathtrace::Params;
 use crate::tiles::TileFormat;
-use crate::{Device, Input, KernelError, heat, mandelbrot, matmul, pathtrace};
+use crate::{Device, Input, KernelError, Superstep, heat, mandelbrot, matmul, pathtrace};
 
 /// Precompiled scenes. The test `self_test_scenes` in `jobs/tests/render` writes these files.
 const LAMBERTIAN_SCENE: &[u8] = include_bytes!("../../scenes/lambertian.bin");
@@ -24,7 +24,7 @@ pub struct TestJob {
     pub work: Work,
     /// The contents of `work.inputs`.
     pub inputs: Vec<Vec<u8>>,
-    /// The only slice of each sliced input, or the tile that is the job's block input.
+    /// The only slice of each sliced input, or the halos and the cells of a stepped job's tile.
     data: Vec<Vec<u8>>,
 }
 
@@ -64,7 +64,7 @@ impl TestJob {
 
     /// The number of paths in one part of a render.
     pub fn part_paths(&self) -> u64 {
-        let samples = integrator::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
+        let samples = pathtrace::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
         u64::from(samples * self.work.kernel().shape.items)
     }
 
@@ -172,13 +172,14 @@ impl TestJob {
             let read = |slice: SliceId| Input::copy(&self.data[slice.input]);
             return session.run_all(LAUNCH_PARTS, read);
         };
-        // The halo is undefined after the last step, so only the tile is returned.
-        let padded = session.run_steps(&[0], tiling.steps_of(0), Input::copy(&self.data[0])?)?;
-        let [rim, tile] =
-            [tiling.depth, tiling.tile].map(|cells| (cells * tiling.cell_bytes) as usize);
-        let rows =
-            padded.chunks(tile + 2 * rim).skip(tiling.depth as usize).take(tiling.tile as usize);
-        Ok(rows.flat_map(|row| &row[rim..rim + tile]).copied().collect())
+        let superstep = Superstep {
+            lease: LeaseId(0),
+            tiles: vec![0],
+            new: vec![0],
+            steps: tiling.steps_of(0),
+            returns_cells: true,
+        };
+        Ok(session.run_superstep(&superstep, &self.data[0])?.to_vec())
     }
 
     /// Whether two results for a block differ by no more than rounding. Only a render and a matrix

@@ -7,7 +7,7 @@ pub mod known_answer;
 use serde::{Deserialize, Serialize};
 
 pub use self::jobs::TestJob;
-use crate::{Device, KernelError, Place, heat, integrator, mandelbrot, matmul, pathtrace};
+use crate::{Device, KernelError, Place, heat, mandelbrot, matmul, pathtrace};
 
 /// One test of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +45,8 @@ impl SelfTest {
             Self::Mandelbrot { doubles: true } => mandelbrot::KERNEL_F64,
             Self::Heat { doubles: false } => heat::KERNEL_F32,
             Self::Heat { doubles: true } => heat::KERNEL_F64,
-            Self::LambertianRender => pathtrace::KERNEL,
-            Self::FullRender => integrator::KERNEL,
+            Self::LambertianRender => "matte render",
+            Self::FullRender => pathtrace::KERNEL,
         }
     }
 

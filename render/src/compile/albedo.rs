@@ -1,11 +1,11 @@
-//! Directional albedo tables: how much light each lobe of `cl/integrator/bsdf.cl` scatters. The
+//! Directional albedo tables: how much light each lobe of `cl/pathtrace/bsdf.cl` scatters. The
 //! kernel uses them to share energy between layers and to choose a lobe.
 
 use std::f32::consts::{PI, TAU};
 use std::sync::LazyLock;
 
 use glam::Vec3;
-use idlegrid_kernels::integrator::{MIN_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
+use idlegrid_kernels::pathtrace::{MIN_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
 
 /// The size and the generator of the Fibonacci lattice that integrates the lobes, with an error of
 /// about a thousandth.

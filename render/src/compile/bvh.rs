@@ -4,13 +4,15 @@ use idlegrid_kernels::pathtrace::{LANES, MAX_LEVELS, Node, TAG_INSTANCE, TAG_LEA
 use rayon::prelude::*;
 
 use super::bounds::Aabb;
+use super::collapse::BinaryTree;
 use super::split::{self, Item, Summary};
 use super::triangle_list::Triangle;
 
 /// Entering an instance and traversing it costs about as much as testing this many packets.
 const INSTANCE_COST: u32 = 4;
-/// Below this many items, a subtree is not worth handing to another thread.
-const PARALLEL_ITEMS: usize = 4096;
+/// Below this many items, a subtree is not worth handing to another thread. It is built as a binary
+/// tree, and then collapsed. Above it, nodes are full however their children are chosen.
+const PARALLEL_ITEMS: usize = 8192;
 
 /// A triangle or an instance, to be placed in a tree.
 #[derive(Clone, Copy)]
@@ -109,22 +111,43 @@ impl<'a> BuildNode<'a> {
 
     fn with_levels(references: &'a mut [Reference], levels: u32) -> Self {
         let parallel = references.len() >= PARALLEL_ITEMS;
+        if !parallel && !references.is_empty() {
+            let tree = BinaryTree::new(references, split::summarise(references));
+            if tree.wide_levels() <= levels {
+                return Self::collapsed(references, &tree);
+            }
+        }
         let child = |(run, stats): (&'a mut [Reference], BoxStats)| match stats.split_priority() {
             Some(_) => (stats.aabb, Child::Node(Self::with_levels(run, levels - 1))),
             None => (stats.aabb, Child::Leaf(run)),
         };
         let mut runs = split::children(references, levels);
         runs.retain(|(run, _)| !run.is_empty());
+        Self::of_children(if parallel {
+            runs.into_par_iter().map(child).collect()
+        } else {
+            runs.into_iter().map(child).collect()
+        })
+    }
+
+    /// `references` must be in the order of the tree's leaves.
+    fn collapsed(mut references: &'a [Reference], tree: &BinaryTree<BoxStats>) -> Self {
+        let child = |subtree: &BinaryTree<BoxStats>| {
+            let run;
+            (run, references) = references.split_at(subtree.length);
+            match subtree.summary.split_priority() {
+                Some(_) => (subtree.summary.aabb, Child::Node(Self::collapsed(run, subtree))),
+                None => (subtree.summary.aabb, Child::Leaf(run)),
+            }
+        };
+        Self::of_children(tree.wide_children().into_iter().map(child).collect())
+    }
+
+    fn of_children(mut children: Vec<(Aabb, Child<'a>)>) -> Self {
         // A shadow ray visits the children in order, and small, dense boxes are the likeliest to
         // stop it.
-        runs.sort_by(|a, b| a.1.aabb.half_area().total_cmp(&b.1.aabb.half_area()));
-        Self {
-            children: if parallel {
-                runs.into_par_iter().map(child).collect()
-            } else {
-                runs.into_iter().map(child).collect()
-            },
-        }
+        children.sort_by(|a, b| a.0.half_area().total_cmp(&b.0.half_area()));
+        Self { children }
     }
 }
 

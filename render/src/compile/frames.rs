@@ -8,7 +8,7 @@ use glam::{DQuat, DVec3};
 use idlegrid_api::spec::{DEFAULT_FPS, RenderSpec};
 use idlegrid_common::MAX_SLICE_BYTES;
 use idlegrid_files::{Content, Draft, Result, refuse};
-use idlegrid_kernels::integrator::{Frame, IN_FRAME};
+use idlegrid_kernels::pathtrace::{Frame, IN_FRAME};
 use rayon::prelude::*;
 
 use super::camera::CameraSelector;

@@ -3,8 +3,7 @@
 
 use glam::{DAffine3, DVec3};
 use idlegrid_files::Result;
-use idlegrid_kernels::integrator::{ALPHA_TESTED, IN_FRAME};
-use idlegrid_kernels::pathtrace::{Instance, LANES, NONE, Node};
+use idlegrid_kernels::pathtrace::{ALPHA_TESTED, IN_FRAME, Instance, LANES, NONE, Node};
 use rayon::prelude::*;
 
 use super::bounds::{Aabb, Extent};

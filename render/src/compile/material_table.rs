@@ -1,11 +1,10 @@
-//! Converts a scene's materials and textures to the kernels' layout, clamping every value.
+//! Converts a scene's materials and textures to the kernel's layout, clamping every value.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use glam::{Vec2, Vec3};
-use idlegrid_kernels::integrator::{PASS_THROUGH_ROUGHNESS, Table};
-use idlegrid_kernels::{integrator, pathtrace};
+use idlegrid_kernels::pathtrace::{self, PASS_THROUGH_ROUGHNESS, Table};
 use rayon::prelude::*;
 
 use super::albedo;
@@ -35,9 +34,9 @@ pub static CURVES: LazyLock<[[f32; 256]; 2]> = LazyLock::new(|| {
 pub struct MaterialTable<'a> {
     sources: &'a [Material],
     pub images: &'a [Image],
-    pub materials: Vec<integrator::Material>,
+    pub materials: Vec<pathtrace::Material>,
     pub traits: Vec<MaterialTraits>,
-    pub textures: Vec<integrator::Texture>,
+    pub textures: Vec<pathtrace::Texture>,
     /// The index of each glass albedo table, by its quantised index of refraction and specular
     /// factor.
     glasses: BTreeMap<[u32; 2], u32>,
@@ -114,12 +113,12 @@ impl<'a> MaterialTable<'a> {
         material_table
     }
 
-    fn convert(&mut self, source: &Material) -> integrator::Material {
+    fn convert(&mut self, source: &Material) -> pathtrace::Material {
         // glTF lets an index of 0 stand for an infinite one.
         let ior = if source.ior == 0.0 { 1e6 } else { clamped(source.ior, 1.0, 1e6) };
         let reflectance = ((ior - 1.0) / (ior + 1.0)).powi(2);
         let lit = |value: f32| if source.unlit { 0.0 } else { saturate(value) };
-        let mut material = integrator::Material {
+        let mut material = pathtrace::Material {
             base_colour: source.base_colour.truncate().to_array().map(saturate),
             opacity: saturate(source.base_colour.w),
             emission: source
@@ -136,8 +135,8 @@ impl<'a> MaterialTable<'a> {
             transmission: lit(source.transmission),
             double_sided: source.double_sided.into(),
             shading: match (source.unlit, source.catches_shadows) {
-                (true, _) => integrator::UNLIT,
-                (_, true) => integrator::SHADOW_CATCHER,
+                (true, _) => pathtrace::UNLIT,
+                (_, true) => pathtrace::SHADOW_CATCHER,
                 _ => 0,
             },
             cutoff: if let Alpha::Mask(cutoff) = source.alpha {
@@ -182,32 +181,22 @@ impl<'a> MaterialTable<'a> {
         tables
     }
 
-    /// The features of the full kernel that the materials use.
+    /// The features of the path tracer that the materials use.
     pub fn features(&self) -> u32 {
         let each = self.materials.iter().zip(&self.traits).flat_map(|(material, traits)| {
             [
-                (material.maps != 0, integrator::TEXTURES),
-                (traits.uses_alpha, integrator::CUTOUTS),
-                (material.transmission > 0.0, integrator::TRANSMISSION),
-                (material.clearcoat > 0.0, integrator::CLEARCOAT),
-                (material.sheen_colour != [0.0; 3], integrator::SHEEN),
-                (traits.is_emissive, integrator::EMITTERS),
+                (material.maps != 0, pathtrace::TEXTURES),
+                (traits.uses_alpha, pathtrace::CUTOUTS),
+                (material.transmission > 0.0, pathtrace::TRANSMISSION),
+                (material.clearcoat > 0.0, pathtrace::CLEARCOAT),
+                (material.sheen_colour != [0.0; 3], pathtrace::SHEEN),
+                (traits.is_emissive, pathtrace::EMITTERS),
             ]
         });
+        let is_matte =
+            |it: &pathtrace::Material| it.metallic == 0.0 && it.specular == 0.0 && it.shading == 0;
+        let each = each.chain([(self.materials.iter().all(is_matte), pathtrace::MATTE)]);
         each.filter(|(used, _)| *used).fold(0, |features, (_, feature)| features | feature)
-    }
-
-    /// The materials in the Lambertian kernel's layout, if that kernel can draw them all.
-    pub fn lambertian(&self) -> Option<Vec<pathtrace::Material>> {
-        let lambertian = |full: &integrator::Material| {
-            let albedo = full.base_colour;
-            let emission = full.emission;
-            let double_sided = full.double_sided;
-            (full.metallic == 0.0 && full.specular == 0.0 && full.shading == 0)
-                .then_some(pathtrace::Material { albedo, emission, double_sided })
-        };
-        let materials: Option<_> = self.materials.iter().map(lambertian).collect();
-        materials.filter(|_| self.features() & !integrator::EMITTERS == 0)
     }
 
     /// Estimates a face's mean radiance, summed over the channels. Missing a face's light adds
@@ -256,8 +245,8 @@ fn convert_texture(
     texture: &Texture,
     image: &Image,
     first_texel: usize,
-) -> integrator::Texture {
-    integrator::Texture {
+) -> pathtrace::Texture {
+    pathtrace::Texture {
         transform: texture.transform.to_cols_array(),
         first_texel: first_texel as u32,
         width: image.width,
@@ -276,7 +265,7 @@ fn convert_texture(
 /// `has_holes` says for each image whether any of its texels has an alpha below 1.
 fn traits_of(
     source: &Material,
-    material: &integrator::Material,
+    material: &pathtrace::Material,
     has_holes: &[bool],
 ) -> MaterialTraits {
     let map = |slot| texture_of(source, slot);

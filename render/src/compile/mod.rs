@@ -1,9 +1,10 @@
-//! The scene compiler: turns an imported scene into the inputs of one of the two path tracers.
+//! The scene compiler: turns an imported scene into the inputs of the path tracer.
 
 mod albedo;
 mod bounds;
 mod bvh;
 mod camera;
+mod collapse;
 mod daylight;
 mod emitters;
 mod enclosure;
@@ -26,8 +27,7 @@ use std::path::Path;
 use glam::DVec3;
 use idlegrid_api::spec::{DEFAULT_FPS, RenderSpec, Size};
 use idlegrid_files::{Content, Result, refuse};
-use idlegrid_kernels::pathtrace::{Sky, View};
-use idlegrid_kernels::{integrator, pathtrace};
+use idlegrid_kernels::pathtrace::{self, Sky};
 use rayon::prelude::*;
 
 use self::bounds::Extent;
@@ -39,8 +39,8 @@ use self::material_table::{CURVES, MaterialTable};
 use self::model::Model;
 use self::placement::{PlacedModel, extent_of};
 use self::sections::Sections;
+use crate::scene::Scene;
 use crate::scene::material::Panorama;
-use crate::scene::{PunctualLight, Scene};
 
 /// To frame a whole animation, its bounds are taken at its start and at this many later times.
 const FRAMING_POSES: u32 = 24;
@@ -49,8 +49,14 @@ const FRAMING_POSES: u32 = 24;
 pub struct Compiled {
     /// The input that all frames share.
     pub shared: Vec<u8>,
-    /// The path tracer that the scene needs.
-    pub kernel: Kernel,
+    /// The bits of the features that the scene uses.
+    pub features: u32,
+    /// The per-frame inputs, one after another.
+    pub frames: Content,
+    /// The size of each frame's input in bytes; 0 for a still.
+    pub frame_bytes: u64,
+    /// The per-frame input for the start of the animation, on which the exposure is metered.
+    pub start: Content,
     /// The size of the whole picture, before any crop.
     pub size: Size,
     /// Whether the default daylight, or the studio, is the only light. Its brightness is known, so it needs no
@@ -60,30 +66,11 @@ pub struct Compiled {
     pub warnings: Vec<String>,
 }
 
-/// Which of the two path tracers renders a scene.
-pub enum Kernel {
-    /// The quicker kernel, for Lambertian and emissive surfaces only.
-    Lambertian(View),
-    /// The kernel with every feature.
-    Full {
-        /// The bits of the features that the scene uses.
-        features: u32,
-        /// The per-frame inputs, one after another.
-        frames: Content,
-        /// The size of each frame's input in bytes; 0 for a still.
-        frame_bytes: u64,
-        /// The per-frame input for the start of the animation, on which the exposure is metered.
-        start: Content,
-    },
-}
-
-/// Compiles a scene. `may_be_lambertian` is false if the job has an option that only the full
-/// kernel supports. Temporary files go into the folder `drafts`.
+/// Compiles a scene. Temporary files go into the folder `drafts`.
 pub fn compile(
     scene: Scene,
     panorama: Option<Panorama>,
     spec: &RenderSpec,
-    may_be_lambertian: bool,
     drafts: &Path,
 ) -> Result<Compiled> {
     let Scene { meshes, mut materials, images, graph, mut warnings, triangle_limit } = scene;
@@ -152,29 +139,14 @@ pub fn compile(
     if geometry.is_empty && !is_moving {
         refuse!("the scene has no triangles to draw: its nodes scale them all to nothing");
     }
-    if let Some(materials) = material_table
-        .lambertian()
-        .filter(|_| may_be_lambertian && geometry.packets.colours.is_empty())
-    {
-        let punctual_lights = first.punctual_lights.iter().chain(&sun);
-        let shared = lambertian_input(geometry, &materials, punctual_lights, origin, sky);
-        let view = camera_selector.view(&camera, origin);
-        return Ok(Compiled {
-            shared,
-            kernel: Kernel::Lambertian(view),
-            size,
-            has_known_light,
-            warnings,
-        });
-    }
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
     let features = material_table.features()
-        | used(panorama.is_some(), integrator::PANORAMA)
-        | used(spec.floor, integrator::SHADOWS)
-        | used(is_moving, integrator::MOTION);
+        | used(panorama.is_some(), pathtrace::PANORAMA)
+        | used(spec.floor, pathtrace::SHADOWS)
+        | used(is_moving, pathtrace::MOTION);
     let emitters = std::mem::take(&mut geometry.emitters);
-    let shared = full_input(
+    let shared = shared_input(
         geometry,
         EmitterTree::build(&emitters),
         material_table,
@@ -204,13 +176,7 @@ pub fn compile(
         Some(_) => frame_builder.all_frames(drafts)?,
         None => (start.clone(), 0),
     };
-    Ok(Compiled {
-        shared,
-        kernel: Kernel::Full { features, frames, frame_bytes, start },
-        size,
-        has_known_light,
-        warnings,
-    })
+    Ok(Compiled { shared, features, frames, frame_bytes, start, size, has_known_light, warnings })
 }
 
 /// The origin of the kernel's coordinates. Georeferenced models lie far from the world's origin,
@@ -233,45 +199,16 @@ fn timing_warning(spec: &RenderSpec, duration: Option<f64>) -> Option<String> {
     })
 }
 
-fn lambertian_input<'a>(
-    geometry: Geometry,
-    materials: &[pathtrace::Material],
-    punctual_lights: impl Iterator<Item = &'a PunctualLight>,
-    origin: DVec3,
-    sky: Sky,
-) -> Vec<u8> {
-    let mut sections = Sections::after::<pathtrace::Header>();
-    let emitters = sections.add_emitters(EmitterTree::build(&geometry.emitters));
-    let integrator::Geometry { nodes, packets, details, instances, .. } =
-        sections.add_geometry(geometry);
-    let punctual_lights: Vec<_> =
-        punctual_lights.map(|light| lights::for_kernel(light, origin)).collect();
-    let header = pathtrace::Header {
-        nodes,
-        packets,
-        details,
-        instances,
-        materials: sections.add(materials),
-        emitter_nodes: emitters.nodes,
-        emitters: emitters.emitters,
-        emitter_count: emitters.count,
-        punctual_count: punctual_lights.len() as u32,
-        punctual_lights: sections.add(punctual_lights),
-        sky,
-    };
-    sections.finish(header)
-}
-
-/// The shared input of the full kernel. `panorama` is paired with its strength.
-fn full_input(
+/// The input that all frames share. `panorama` is paired with its strength.
+fn shared_input(
     geometry: Geometry,
     emitters: EmitterTree,
     material_table: &MaterialTable,
     panorama: Option<(Panorama, f32)>,
     sky: Sky,
 ) -> Vec<u8> {
-    let mut sections = Sections::after::<integrator::Header>();
-    let header = integrator::Header {
+    let mut sections = Sections::after::<pathtrace::Header>();
+    let header = pathtrace::Header {
         geometry: sections.add_geometry(geometry),
         emitters: sections.add_emitters(emitters),
         materials: sections.add(&material_table.materials),

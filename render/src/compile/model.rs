@@ -3,8 +3,7 @@
 use std::sync::OnceLock;
 
 use glam::{DVec3, Vec3};
-use idlegrid_kernels::integrator::{ALPHA_TESTED, COLOURED, PASS_THROUGH};
-use idlegrid_kernels::pathtrace::ONE_SIDED;
+use idlegrid_kernels::pathtrace::{ALPHA_TESTED, COLOURED, ONE_SIDED, PASS_THROUGH};
 use rayon::prelude::*;
 
 use super::bounds::Extent;

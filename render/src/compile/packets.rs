@@ -1,8 +1,7 @@
 //! Fills the leaves of the BVH: packets of eight triangles, and the triangles' shading attributes.
 
 use glam::{DMat3, Vec2, Vec3, Vec4};
-use idlegrid_kernels::integrator::COLOURED;
-use idlegrid_kernels::pathtrace::{Detail, LANES, Lanes, NONE, Packet, SMOOTH};
+use idlegrid_kernels::pathtrace::{COLOURED, Detail, LANES, Lanes, NONE, Packet, SMOOTH};
 use rayon::prelude::*;
 
 use super::bvh::Reference;

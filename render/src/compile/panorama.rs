@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use idlegrid_kernels::integrator;
+use idlegrid_kernels::pathtrace;
 use rayon::prelude::*;
 
 use super::sections::Sections;
@@ -13,7 +13,7 @@ const GUIDE_SPAN: usize = 4;
 /// If less than this fraction of a panorama's light is above its mean, only BSDF sampling finds it.
 const MIN_CONTRAST: f64 = 0.02;
 
-/// Packs a texel into two words; see `integrator::Panorama::texels`.
+/// Packs a texel into two words; see `pathtrace::Panorama::texels`.
 fn pack(radiance: [f32; 3]) -> [u32; 2] {
     let [red, green, blue] =
         radiance.map(|value| if value > 1e-30 { value.min(MAX_RADIANCE) } else { 0.0 }.to_bits());
@@ -60,7 +60,7 @@ impl Distribution {
 
 /// Appends a panorama to `sections`. Only the light above the mean is sampled, because BSDF
 /// sampling finds the rest as well and at no cost (MIS compensation; Karlík and others, 2019).
-pub fn add(sections: &mut Sections, panorama: Panorama, strength: f32) -> integrator::Panorama {
+pub fn add(sections: &mut Sections, panorama: Panorama, strength: f32) -> pathtrace::Panorama {
     let Panorama { width, height, texels } = panorama;
     let texels: Vec<[u32; 2]> =
         texels.into_par_iter().map(|texel| pack(texel.map(|value| value * strength))).collect();
@@ -79,7 +79,7 @@ pub fn add(sections: &mut Sections, panorama: Panorama, strength: f32) -> integr
     let sampled = of_rows.total > MIN_CONTRAST * light;
     let scale = if sampled { texels.len() as f64 / (2.0 * PI * PI * of_rows.total) } else { 0.0 };
 
-    let mut packed = integrator::Panorama {
+    let mut packed = pathtrace::Panorama {
         width,
         height,
         texels: sections.add(&texels),

@@ -1,8 +1,7 @@
 //! Writes a kernel's input: a header, then the arrays that it points to.
 
 use bytemuck::Pod;
-use idlegrid_kernels::integrator;
-use idlegrid_kernels::pathtrace::SECTION_UNIT;
+use idlegrid_kernels::pathtrace::{self, SECTION_UNIT};
 
 use super::emitters::EmitterTree;
 use super::geometry::Geometry;
@@ -29,13 +28,13 @@ impl Sections {
     }
 
     /// Appends the geometry's arrays, freeing each as soon as it is copied.
-    pub fn add_geometry(&mut self, geometry: Geometry) -> integrator::Geometry {
+    pub fn add_geometry(&mut self, geometry: Geometry) -> pathtrace::Geometry {
         let Geometry { nodes, mut packets, instances, .. } = geometry;
         if packets.packets.is_empty() {
             // Unused lanes of nodes point to the first packet, so there must be one.
             packets.packets.push(Default::default());
         }
-        integrator::Geometry {
+        pathtrace::Geometry {
             nodes: self.add(nodes),
             packets: self.add(packets.packets),
             details: self.add(packets.details),
@@ -46,8 +45,8 @@ impl Sections {
         }
     }
 
-    pub fn add_emitters(&mut self, tree: EmitterTree) -> integrator::Emitters {
-        integrator::Emitters {
+    pub fn add_emitters(&mut self, tree: EmitterTree) -> pathtrace::Emitters {
+        pathtrace::Emitters {
             count: tree.emitters.len() as u32,
             nodes: self.add(tree.nodes),
             emitters: self.add(tree.emitters),

@@ -46,15 +46,19 @@ pub fn children<T: Item<K>, const K: usize>(
             runs.iter().enumerate().filter_map(|(index, run)| Some((index, split_priority(run)?)));
         let Some((index, _)) = candidates.max_by(|a, b| a.1.total_cmp(&b.1)) else { break };
         let (run, _) = runs.swap_remove(index);
-        let cut = if must_halve { None } else { cheapest_cut(run) };
-        let (at, summaries) = cut.unwrap_or_else(|| halve(run));
+        let (at, summaries) = if must_halve { halve(run) } else { cut(run) };
         let (left, right) = run.split_at_mut(at);
         runs.extend([left, right].into_iter().zip(summaries));
     }
     runs
 }
 
-fn summarise<T: Item<K>, const K: usize>(items: &[T]) -> T::Summary {
+/// Partitions two items or more into two runs. Returns the length of the first, and the summaries of both.
+pub fn cut<T: Item<K>, const K: usize>(items: &mut [T]) -> (usize, [T::Summary; 2]) {
+    cheapest_cut(items).unwrap_or_else(|| halve(items))
+}
+
+pub fn summarise<T: Item<K>, const K: usize>(items: &[T]) -> T::Summary {
     items.iter().fold(T::Summary::EMPTY, |summary, item| summary.merge(item.summary()))
 }
 

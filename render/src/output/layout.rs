@@ -3,8 +3,7 @@
 use idlegrid_api::spec::Size;
 use idlegrid_common::{BlockId, Work};
 use idlegrid_files::{Result, refuse};
-use idlegrid_kernels::pathtrace::{ImageTiling, TILE};
-use idlegrid_kernels::{integrator, pathtrace};
+use idlegrid_kernels::pathtrace::{self, ImageTiling, TILE};
 
 /// How a render is divided into blocks. They are ordered by frame, then by pass, then by tile.
 ///
@@ -21,7 +20,7 @@ pub struct Layout {
     pub alpha: bool,
     /// Whether a pixel has the AOVs: albedo, normal and depth.
     pub layers: bool,
-    /// Whether tiles are numbered by [`integrator::halved_tile`], and not row by row.
+    /// Whether tiles are numbered by [`pathtrace::halved_tile`], and not row by row.
     pub halving: bool,
 }
 
@@ -37,17 +36,14 @@ pub struct BlockPlace {
 }
 
 impl Layout {
-    /// The layout of a render job. Fails if `work` is for neither path tracer.
+    /// The layout of a render job. Fails if `work` is not for the path tracer.
     pub fn of(work: &Work) -> Result<Self> {
-        if let Some(pathtrace::Params { tiling, .. }) = pathtrace::Params::of(work) {
-            return Ok(Self { tiling, frames: 1, alpha: false, layers: false, halving: false });
-        }
-        match integrator::Params::of(work) {
+        match pathtrace::Params::of(work) {
             Some(params) => Ok(Self {
                 tiling: params.tiling,
                 frames: params.frames,
-                alpha: params.features & integrator::TRANSPARENT != 0,
-                layers: params.features & integrator::LAYERS != 0,
+                alpha: params.features & pathtrace::TRANSPARENT != 0,
+                layers: params.features & pathtrace::LAYERS != 0,
                 halving: params.halving != 0,
             }),
             None => {
@@ -79,7 +75,7 @@ impl Layout {
         let pass = block / self.tiling.tiles();
         let tile = block % self.tiling.tiles();
         let corner = match self.halving {
-            true => integrator::halved_tile([width, height].map(|side| side.div_ceil(TILE)), tile)
+            true => pathtrace::halved_tile([width, height].map(|side| side.div_ceil(TILE)), tile)
                 .map(|tiles| tiles * TILE),
             false => self.tiling.corner_of(tile),
         };

@@ -30,6 +30,17 @@ OVERLOAD double true_sqrt(double x) { return sqrt(x); }
 #define mad(a, b, c) ((a) * (b) + (c))
 "#;
 
+const SINGLE_KERNELS_START: &str = "SampleRange range = samples_of(params, part, item);";
+/// Grey with noise, whose level differs from block to block, so that adaptive sampling stops at many different
+/// points. The small launches of a self-test are computed.
+const MADE_UP_PIXEL: &str = "
+if (get_global_size(1) > 16) {
+    float level = (float)(hash32(part[0]) >> 24) * (1.0f / 255);
+    float noise = (float)(hash32(hash32(part[0] * 64 + item) + part[1]) >> 24) * (1.0f / 255) - 0.5f;
+    store3(splat3(8.0f + 4.0f * level * level * noise), out + 3 * ((size_t)row * TILE * TILE + item));
+    return;
+}";
+
 pub fn rewritten(mut source: String) -> String {
     if has("rounding") {
         let lines: Vec<_> = source.lines().map(with_inexact_divisors).collect();
@@ -40,6 +51,18 @@ pub fn rewritten(mut source: String) -> String {
     }
     if has("black") {
         source = source.replace("store3(sums.radiance, out);", "store3(splat3(0.0f), out);");
+    }
+    if has("slow_gpu") || has("fast_gpu") {
+        // Their times are those of the single kernel.
+        source = source.replace("#define STAGED", "#error this driver has no staged form");
+    }
+    if has("fast_gpu") {
+        source =
+            source.replace(SINGLE_KERNELS_START, &format!("{SINGLE_KERNELS_START}{MADE_UP_PIXEL}"));
+    }
+    if has("slow_single") {
+        let delay = "for (volatile int turn = 0; turn < 200000; turn++) {}";
+        source = source.replace(SINGLE_KERNELS_START, &format!("{SINGLE_KERNELS_START}{delay}"));
     }
     if has("hanging") {
         let spin =

@@ -1,33 +1,43 @@
-//! The quirk `slow_gpu`: a launch lasts as long as it would on a small integrated GPU, and a call that
-//! waits for it spins, as it does in NVIDIA's and Intel's drivers.
+//! The quirks `slow_gpu` and `fast_gpu`: a launch lasts as long as it would on a small integrated GPU or on a large
+//! card, and a call that waits for it spins, as it does in NVIDIA's and Intel's drivers.
 //!
-//! The file that `POCL_QUIRK_LOG` names gets a line for each launch, `launch MILLISECONDS`, and one
-//! for each wait, `spin MILLISECONDS`.
+//! The file that `POCL_QUIRK_LOG` names gets a line for each of these:
+//!
+//! - `launch BEGAN TIME WORK`, in microseconds. WORK is less than TIME if the launch does not fill the GPU.
+//! - `spin MICROSECONDS`, for a wait.
+//! - `read BYTES` and `write BYTES`, for a transfer.
 
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use crate::{P, has, real};
 
-const ITEM_TIME: Duration = Duration::from_micros(20);
+const SLOW_ITEM_TIME: Duration = Duration::from_micros(20);
+const FAST_ITEM_TIME: Duration = Duration::from_nanos(364);
+/// On the fast GPU, a launch of fewer work-items takes as long as one of this many: 256 for each unit.
+const FILLING_ITEMS: u32 = 25_600;
 
 static LAUNCH_ENDS: Mutex<Option<Instant>> = Mutex::new(None);
 
-fn log(what: &str, time: Duration) {
+fn log(line: String) {
     if let Some(path) = std::env::var_os("POCL_QUIRK_LOG") {
         let mut file = OpenOptions::new().create(true).append(true).open(path).unwrap();
-        file.write_all(format!("{what} {}\n", time.as_millis()).as_bytes()).unwrap();
+        file.write_all((line + "\n").as_bytes()).unwrap();
     }
 }
 
 pub fn begin(items: usize) {
-    if has("slow_gpu") {
-        let time = ITEM_TIME * items as u32;
-        log("launch", time);
-        *LAUNCH_ENDS.lock().unwrap() = Some(Instant::now() + time);
-    }
+    let items = items as u32;
+    let [time, work] = match (has("slow_gpu"), has("fast_gpu")) {
+        (true, _) => [SLOW_ITEM_TIME * items; 2],
+        (_, true) => [FAST_ITEM_TIME * items.max(FILLING_ITEMS), FAST_ITEM_TIME * items],
+        _ => return,
+    };
+    *LAUNCH_ENDS.lock().unwrap() = Some(Instant::now() + time);
+    let [began, time, work] = [UNIX_EPOCH.elapsed().unwrap(), time, work].map(|it| it.as_micros());
+    log(format!("launch {began} {time} {work}"));
 }
 
 fn time_left() -> Duration {
@@ -37,7 +47,7 @@ fn time_left() -> Duration {
 
 fn spin() {
     if !time_left().is_zero() {
-        log("spin", time_left());
+        log(format!("spin {}", time_left().as_micros()));
     }
     while !time_left().is_zero() {}
 }
@@ -76,8 +86,28 @@ unsafe extern "C" fn clEnqueueReadBuffer(
     event: P,
 ) -> i32 {
     spin();
+    log(format!("read {size}"));
     // SAFETY: the arguments are passed on unchanged.
     unsafe {
         real!(clEnqueueReadBuffer(queue => P, buffer => P, blocks => u32, offset => usize, size => usize, out => P, waits => u32, wait_list => P, event => P) -> i32)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clEnqueueWriteBuffer(
+    queue: P,
+    buffer: P,
+    blocks: u32,
+    offset: usize,
+    size: usize,
+    from: P,
+    waits: u32,
+    wait_list: P,
+    event: P,
+) -> i32 {
+    log(format!("write {size}"));
+    // SAFETY: the arguments are passed on unchanged.
+    unsafe {
+        real!(clEnqueueWriteBuffer(queue => P, buffer => P, blocks => u32, offset => usize, size => usize, from => P, waits => u32, wait_list => P, event => P) -> i32)
     }
 }

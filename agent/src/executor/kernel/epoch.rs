@@ -1,7 +1,7 @@
 //! A device's lease of a stepped job: the cells of its tiles, and the halos that they exchange with
 //! other leases.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use idlegrid_common::protocol::{ExchangeRequest, Grant};
 use idlegrid_common::stencil::{Halo, Tiling};
 use idlegrid_common::{JobId, LeaseId};
+use idlegrid_kernels::Superstep;
 use idlegrid_leases::{LeaseTable, Stage, Wavefront};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -39,7 +40,10 @@ pub struct Epoch {
     pub tiling: Tiling,
     pub number: u32,
     pub wavefront: Wavefront,
+    /// The cells of the tiles as they are now. Between checkpoints, only the kernel process may have them.
     tiles: Cells,
+    /// The tiles that the kernel process has been given.
+    in_child: HashSet<u32>,
     /// The halos that this lease's tiles have yet to use.
     halos: HashMap<Halo, Bytes>,
     /// The halos for other leases that have yet to be sent.
@@ -98,6 +102,7 @@ impl Epochs {
             number,
             wavefront: Wavefront::new(tiling, number, &tiles),
             tiles: Cells::new(),
+            in_child: HashSet::new(),
             halos: HashMap::new(),
             to_send: VecDeque::new(),
             is_sending: false,
@@ -224,48 +229,94 @@ impl Epoch {
         Ok(())
     }
 
-    /// Stores a tile's cells between supersteps, and queues its halos for its neighbours.
+    /// Stores a tile's cells at the start of the epoch.
     fn store_tile(&mut self, tile: u32, cells: Vec<u8>) {
+        let ring: Vec<u8> = (0..8).flat_map(|side| self.tiling.halo_of(&cells, side)).collect();
+        self.give_halos(tile, &ring);
+        self.tiles.insert(tile, cells);
+    }
+
+    /// Notes that a tile is ready for its next superstep, and queues the halos of its ring for its neighbours.
+    fn give_halos(&mut self, tile: u32, ring: &[u8]) {
         for halo in self.wavefront.tile_ready(tile) {
-            let given = self.tiling.halo_of(&cells, halo.side);
+            let start: usize = (0..halo.side).map(|side| self.tiling.halo_bytes(side)).sum();
+            let given = ring[start..][..self.tiling.halo_bytes(halo.side)].to_vec();
             match self.wavefront.wants(halo) {
                 true => _ = self.halos.insert(halo, given.into()),
                 false => self.to_send.push_back((halo, given)),
             }
         }
-        self.tiles.insert(tile, cells);
     }
 
-    /// The halos that a tile needs for a superstep.
-    fn halos_needed(&self, tile: u32, superstep: u32) -> impl Iterator<Item = Halo> + use<> {
-        self.tiling.neighbours(tile).map(move |(side, tile)| Halo {
-            tile,
-            side: 7 - side,
-            superstep,
-        })
+    /// The halo that a tile takes from one side for a superstep; `None` at the edge of the plate.
+    fn halo_from(&self, tile: u32, side: u8, superstep: u32) -> Option<Halo> {
+        Some(Halo { tile: self.tiling.neighbour(tile, side)?, side: 7 - side, superstep })
     }
 
-    /// The input of a launch: each tile's cells, padded with its halos. The tiles and halos are
-    /// kept until the launch ends, in case it must be repeated.
-    pub fn padded(&self, superstep: u32, tiles: &[u32]) -> Vec<u8> {
-        let mut padded = Vec::with_capacity(tiles.len() * self.tiling.padded_bytes());
-        for &tile in tiles {
-            let halos =
-                self.halos_needed(tile, superstep).map(|halo| (halo.side, &self.halos[&halo][..]));
-            self.tiling.pad(&self.tiles[&tile], halos, &mut padded);
+    /// The request for a superstep of some tiles, and its input. The halos are kept until it ends, in case it must be
+    /// repeated. The cells come back at the end of the epoch, or with `returns_cells` at once.
+    pub fn begin_superstep(
+        &mut self,
+        number: u32,
+        tiles: Vec<u32>,
+        returns_cells: bool,
+    ) -> (Superstep, Vec<u8>) {
+        let mut input = Vec::with_capacity(tiles.len() * self.tiling.ring_bytes());
+        for (tile, side) in tiles.iter().flat_map(|&tile| (0..8).map(move |side| (tile, side))) {
+            match self.halo_from(tile, side, number) {
+                Some(halo) => input.extend_from_slice(&self.halos[&halo]),
+                None => input.resize(input.len() + self.tiling.halo_bytes(side), 0),
+            }
         }
-        padded
+        let new: Vec<u32> =
+            tiles.iter().copied().filter(|&tile| self.in_child.insert(tile)).collect();
+        for tile in &new {
+            input.extend_from_slice(&self.tiles[tile]);
+        }
+        let is_last = number + 1 == self.tiling.supersteps_of(self.number).end;
+        let steps = self.tiling.steps_of(number);
+        (
+            Superstep {
+                lease: self.lease,
+                tiles,
+                new,
+                steps,
+                returns_cells: returns_cells || is_last,
+            },
+            input,
+        )
     }
 
-    /// Takes the output of a launch whose input came from [`padded`](Self::padded).
-    pub fn finish(&mut self, superstep: u32, tiles: &[u32], busy: Duration, padded: &[u8]) {
+    /// Takes the output of a superstep.
+    pub fn finish_superstep(&mut self, superstep: &Superstep, busy: Duration, output: &[u8]) {
+        let Superstep { tiles, steps, .. } = superstep;
         let ended = self.wavefront.finish(tiles, busy);
         self.ended.extend(ended);
-        for (&tile, padded) in tiles.iter().zip(padded.chunks(self.tiling.padded_bytes())) {
-            for halo in self.halos_needed(tile, superstep) {
-                self.halos.remove(&halo);
+        let (rings, cells) = output.split_at(tiles.len() * self.tiling.ring_bytes());
+        let mut cells = cells.chunks(self.tiling.tile_bytes());
+        for (&tile, ring) in tiles.iter().zip(rings.chunks(self.tiling.ring_bytes())) {
+            for side in 0..8 {
+                if let Some(halo) = self.halo_from(tile, side, steps.start / self.tiling.depth) {
+                    self.halos.remove(&halo);
+                }
             }
-            self.store_tile(tile, self.tiling.crop(padded));
+            self.give_halos(tile, ring);
+            match cells.next() {
+                Some(cells) => self.tiles.insert(tile, cells.to_vec()),
+                None => self.tiles.remove(&tile),
+            };
         }
+    }
+
+    /// The kernel process has ended. The epoch goes on if every tile's cells are at hand, and is otherwise given up.
+    pub fn on_tiles_lost(&mut self, lease_table: &mut LeaseTable) {
+        let is_lost =
+            |tile: &u32| !self.tiles.contains_key(tile) && !self.finished.contains_key(tile);
+        if self.in_child.iter().any(is_lost) {
+            self.wavefront = Wavefront::new(self.tiling, self.number, &[]);
+            lease_table.abandon(self.lease);
+        }
+        self.in_child.clear();
+        self.wavefront.restart();
     }
 }

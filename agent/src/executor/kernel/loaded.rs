@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use idlegrid_common::{BlockRange, JobId, Work};
-use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
+use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH, pathtrace};
 use idlegrid_leases::{LaunchSize, Run};
 
 use crate::executor::kernel::process::{KernelProcess, Request};
@@ -21,7 +21,15 @@ pub struct Loaded {
 /// How a device's launches of a job are sized.
 pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize {
     let size = match device.kind {
-        DeviceKind::Gpu { .. } => LaunchSize::for_gpu(work.kernel().shape, device.width),
+        DeviceKind::Gpu { .. } => {
+            let size = LaunchSize::for_gpu(work.kernel().shape, device.width);
+            // A GPU keeps its tiles, so they are no input, and it has no cache that they should fit.
+            if work.tiling().is_some() {
+                return size;
+            }
+            let is_adaptive = pathtrace::Params::of(work).is_some_and(|params| params.noise > 0.0);
+            if is_adaptive { size.in_pieces() } else { size }
+        }
         DeviceKind::Cpu if work.needs.custom => {
             LaunchSize::in_waves(work.kernel().shape, device.width / UNIT_WIDTH)
         }

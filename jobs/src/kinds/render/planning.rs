@@ -8,8 +8,8 @@ use idlegrid_common::{
 };
 use idlegrid_files::{JobError, Result, Upload, refuse};
 use idlegrid_kernels::pathtrace::{FAR, ImageTiling, SECTION_UNIT, TILE};
-use idlegrid_kernels::{Input, PathProbe, integrator, pathtrace};
-use idlegrid_render::compile::{Compiled, Kernel, compile};
+use idlegrid_kernels::{Input, PathProbe, pathtrace};
+use idlegrid_render::compile::{Compiled, compile};
 use idlegrid_render::{Denoiser, exposure, import};
 
 use crate::kind::{Plan, Sliced};
@@ -42,7 +42,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
             )
         }));
     }
-    let Compiled { shared, kernel, size, warnings, .. } = compiled;
+    let Compiled { shared, features, frames: content, frame_bytes, size, warnings, .. } = compiled;
     spec.size = Some(size);
     let crop = crop_of(spec, size)?;
     let frames = spec.animated().map_or(1, |frames| frames.count());
@@ -62,32 +62,15 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         )?;
     }
     let is_extended = spec.floor || frame_blocks * u64::from(frames) > MAX_BLOCKS;
-    let plan_for = |kernel, values| {
-        let shape = BlockShape::summed(tiling.block_samples / PART_SAMPLES, TILE * TILE, values);
-        Plan {
-            inputs: vec![shared.into()],
-            warnings,
-            feature: is_extended.then_some(integrator::EXTENDED),
-            learns_costs: matches!(spec.cost_map, CostMap::Measured | CostMap::Pbt),
-            ..Plan::new(kernel, frame_blocks * u64::from(frames), shape)
-        }
-    };
-    let (features, content, frame_bytes) = match kernel {
-        Kernel::Lambertian(view) => {
-            let params = bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec();
-            return Ok(Plan { params, ..plan_for(pathtrace::KERNEL, 3) });
-        }
-        Kernel::Full { features, frames, frame_bytes, .. } => (features, frames, frame_bytes),
-    };
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
     // Passes are averaged, so each may be noisier than the picture, and exposure shows noise.
     let allowance = (f64::from(tiling.passes()) / spec.exposure.unwrap_or(0.0).exp2()).sqrt();
-    let params = integrator::Params {
+    let params = pathtrace::Params {
         tiling,
         features: features
-            | used(spec.transparent || spec.background.is_some(), integrator::TRANSPARENT)
-            | used(spec.layers || spec.denoise, integrator::LAYERS),
+            | used(spec.transparent || spec.background.is_some(), pathtrace::TRANSPARENT)
+            | used(spec.layers || spec.denoise, pathtrace::LAYERS),
         full_size: [size.width, size.height],
         corner: [crop.left, crop.top],
         frames,
@@ -99,9 +82,15 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         clamp: spec.clamp.map_or(FAR, |clamp| clamp as f32),
         noise: spec.noise.map_or(0.0, |noise| (noise * allowance) as f32),
     };
+    let shape =
+        BlockShape::summed(tiling.block_samples / PART_SAMPLES, TILE * TILE, params.values());
     let mut plan = Plan {
         params: bytemuck::cast_slice(&[params]).to_vec(),
-        ..plan_for(integrator::KERNEL, params.values())
+        inputs: vec![shared.into()],
+        warnings,
+        feature: is_extended.then_some(pathtrace::EXTENDED),
+        learns_costs: matches!(spec.cost_map, CostMap::Measured | CostMap::Pbt),
+        ..Plan::new(pathtrace::KERNEL, frame_blocks * u64::from(frames), shape)
     };
     match spec.animated() {
         None => plan.inputs.push(content),
@@ -118,32 +107,22 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
 }
 
 /// Follows paths through the whole picture at the scene's start, whatever the job's crop, frames and seed.
-fn probe_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathProbe> {
+fn probe_at_start(Compiled { shared, features, start, size, .. }: &Compiled) -> Result<PathProbe> {
     let tiling = tiling_of(&RenderSpec::new("", None, PART_SAMPLES), *size, 1);
-    let mut inputs = vec![Input::copy(shared)?];
-    let (name, params) = match *kernel {
-        Kernel::Lambertian(view) => (
-            pathtrace::KERNEL,
-            bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec(),
-        ),
-        Kernel::Full { features, ref start, .. } => {
-            inputs.push(Input::copy(&start.bytes()?)?);
-            let full_size = [size.width, size.height];
-            let params = integrator::Params {
-                tiling,
-                features,
-                full_size,
-                frames: 1,
-                bounces: u32::MAX,
-                clamp: FAR,
-                ..Default::default()
-            };
-            (integrator::KERNEL, bytemuck::cast_slice(&[params]).to_vec())
-        }
+    let inputs = vec![Input::copy(shared)?, Input::copy(&start.bytes()?)?];
+    let params = pathtrace::Params {
+        tiling,
+        features: *features,
+        full_size: [size.width, size.height],
+        frames: 1,
+        bounces: u32::MAX,
+        clamp: FAR,
+        ..Default::default()
     };
+    let params = bytemuck::cast_slice(&[params]).to_vec();
     let order = Order::sequential(tiling.tiles().into(), 1);
-    let bare =
-        Work::of_kernel(name, order, BlockShape::summed(1, TILE * TILE, 3)).with_params(params);
+    let bare = Work::of_kernel(pathtrace::KERNEL, order, BlockShape::summed(1, TILE * TILE, 3))
+        .with_params(params);
     let work = Work { inputs: vec![idlegrid_common::Digest::of(b""); inputs.len()], ..bare };
     PathProbe::new(&work, inputs)
         .map_err(|error| JobError::Invalid(format!("cannot meter it: {error}")))
@@ -159,14 +138,7 @@ fn import_and_compile(spec: &RenderSpec, upload: &Upload, drafts: &Path) -> Resu
         || import::scene(spec, upload).map_err(in_scene),
         || spec.environment.as_ref().map(read_panorama).transpose(),
     );
-    let is_plain = [spec.noise, spec.clamp, spec.aperture] == [None; 3]
-        && spec.bounces.is_none()
-        && spec.environment.is_none()
-        && spec.crop.is_none()
-        && spec.animated().is_none()
-        && spec.background.is_none()
-        && !(spec.transparent || spec.layers || spec.denoise || spec.studio || spec.floor);
-    compile(scene?, panorama?, spec, is_plain, drafts).map_err(in_scene)
+    compile(scene?, panorama?, spec, drafts).map_err(in_scene)
 }
 
 fn crop_of(spec: &RenderSpec, size: Size) -> Result<Crop> {

@@ -1,6 +1,6 @@
 //! Sampling to a noise threshold.
 
-use idlegrid_kernels::integrator::noise_of;
+use idlegrid_kernels::pathtrace::noise_of;
 use idlegrid_render::glb_writer::Shape;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Every build draws the same picture, with all features compiled in or with few.
 
 use idlegrid_jobs::Prepared;
-use idlegrid_kernels::{integrator, pathtrace};
+use idlegrid_kernels::pathtrace;
 use idlegrid_render::glb_writer::Shape;
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::support::{Build, compute};
 use crate::test_scene::{TestScene, lambertian, merged, surface, white_materials};
 
 fn features(job: &Prepared) -> u32 {
-    integrator::Params::of(&job.work).unwrap().features
+    pathtrace::Params::of(&job.work).unwrap().features
 }
 
 fn everything() -> TestScene {
@@ -47,14 +47,14 @@ fn builds_agree_and_another_seed_does_not() {
     plain.add(&Shape::sphere(8), surface([0.8; 3], 0.0, 0.4), json!({}));
     plain.glb.camera([0.0, 0.0, 1.5], [0.0; 3], 0.9);
     for (scene, options, expected) in
-        [(everything(), all, 2 * integrator::LAYERS - 1), (plain, json!({}), 0)]
+        [(everything(), all, 2 * pathtrace::LAYERS - 1), (plain, json!({}), 0)]
     {
         let options = merged(options, json!({"size": "40x32", "samples": 32}));
         let job = scene.prepare(options.clone());
         assert_eq!(features(&job), expected);
         let native = compute(&job, Build::Native, 2, 4096);
         assert!(compute(&job, Build::Native, 1, 7) == native);
-        for build in [Build::Baseline, Build::OpenCl] {
+        for build in [Build::Baseline, Build::OpenCl, Build::Staged] {
             assert_eq!(disputed(&job, &native, &compute(&job, build, 2, 4096)), 0.0, "{build:?}");
         }
         let other = scene.prepare(merged(options, json!({"seed": 1})));
@@ -62,8 +62,20 @@ fn builds_agree_and_another_seed_does_not() {
     }
 }
 
+/// Natively, paths are shaded eight at a time, in groups that depend on what their neighbours hit. A crop changes
+/// the groups.
 #[test]
-fn a_matte_scene_keeps_the_kernel_that_every_agent_has_and_looks_the_same_on_both() {
+fn a_path_has_the_same_bits_in_a_group_as_alone() {
+    let options = json!({"size": "40x32", "samples": 13, "frames": "1-2", "layers": true, "transparent": true});
+    let whole = everything().render(options.clone());
+    let cropped = everything().render(merged(options, json!({"crop": "21x17+3+5"})));
+    for (x, y) in (0..21).flat_map(|x| (0..17).map(move |y| (x, y))) {
+        assert_eq!(cropped.at(x, y), whole.at(x + 3, y + 5), "at {x}, {y}");
+    }
+}
+
+#[test]
+fn a_matte_scene_looks_the_same_on_its_own_build_and_on_the_full_one() {
     let mut scene = TestScene::default();
     scene.add(
         &Shape::square(),
@@ -72,8 +84,8 @@ fn a_matte_scene_keeps_the_kernel_that_every_agent_has_and_looks_the_same_on_bot
     );
     scene.add(&Shape::sphere(8), lambertian([0.9, 0.6, 0.2]), json!({}));
     let options = [json!({"samples": 512}), json!({"samples": 512, "layers": true})];
-    let kernels = options.clone().map(|options| scene.prepare(options).work.kernel().name.clone());
-    assert_eq!(kernels, [pathtrace::KERNEL, integrator::KERNEL]);
+    let used = options.clone().map(|options| features(&scene.prepare(options)));
+    assert_eq!(used, [pathtrace::MATTE, pathtrace::MATTE | pathtrace::LAYERS]);
     let [lambertian, full] = options.map(|options| scene.render(options));
     assert!(lambertian.distance(&full) < 0.003, "{}", lambertian.distance(&full));
 }

@@ -13,11 +13,11 @@ void iteration(ulong i, __global float *out, __global const uint *shared, __glob
                __global const float *test) {
     Scene scene = load_scene((__global const Header *)shared, (__global const Frame *)frame);
     bool is_sky = test[0] < 0.0f;
-    HitPoint hit_point = {scene.header, 0, scene.materials + (is_sky ? 0 : (uint)test[0]), 0, {1.0f, 0.0f, 0.0f}, 0};
+    HitPoint at = {scene.header, 0, scene.materials + (is_sky ? 0 : (uint)test[0]), 0, 0, {1.0f, 0.0f, 0.0f}, 0, 0};
     Surface surface;
     surface.normal = surface.shading = vec3(0.0f, 0.0f, 1.0f), surface.front = test[2] > 0.0f;
     Bsdf bsdf;
-    make_bsdf(&bsdf, &scene, &hit_point, &surface, NONE, vec3(sqrt(1.0f - test[1] * test[1]), 0.0f, test[1]));
+    make_bsdf(&bsdf, &at, &surface, vec3(sqrt(1.0f - test[1] * test[1]), 0.0f, test[1]));
 
     ig_random random = ig_random_for(i);
     for (uint n = 0; n < DRAWS; n++) {

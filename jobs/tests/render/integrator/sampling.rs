@@ -5,7 +5,7 @@ use idlegrid_api::spec::JobSpec;
 use idlegrid_common::Scalar;
 use idlegrid_files::Upload;
 use idlegrid_jobs::array::npy;
-use idlegrid_kernels::integrator;
+use idlegrid_kernels::pathtrace;
 use idlegrid_render::glb_writer::Shape;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ const DRAWS: u32 = 50_000;
 
 /// For each case, and each cell of the sphere: how many draws fell in it, and how many should have.
 fn probe(scene: &TestScene, cases: &[[f32; 3]]) -> Vec<Vec<[f32; 2]>> {
-    let source = [integrator::SOURCE, include_str!("sampling.cl")].concat();
+    let source = [pathtrace::SOURCE, include_str!("sampling.cl")].concat();
     let mut upload = Upload::of_file("probe.cl", source.into_bytes().into()).unwrap();
     let inputs = scene.prepare(json!({"environment_rotation": 25})).files;
     for (name, input) in ["shared.npy", "frame.npy"].iter().zip(inputs) {

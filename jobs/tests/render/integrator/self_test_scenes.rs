@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use idlegrid_kernels::self_test::TestJob;
-use idlegrid_kernels::{Device, Place, integrator, pathtrace};
+use idlegrid_kernels::{Device, Place, pathtrace};
 use idlegrid_render::glb_writer::Shape;
 use serde_json::json;
 
@@ -64,15 +64,18 @@ fn the_agents_test_scenes_are_what_the_server_would_compile_today() {
         lambertian([0.9, 0.6, 0.2]),
     );
     let scenes: [(_, _, _, fn() -> TestJob); 2] = [
-        ("lambertian.bin", plain, pathtrace::KERNEL, TestJob::lambertian_render),
-        ("full.bin", full(), integrator::KERNEL, TestJob::full_render),
+        (
+            "lambertian.bin",
+            plain,
+            pathtrace::MATTE | pathtrace::EMITTERS,
+            TestJob::lambertian_render,
+        ),
+        // This one has all that a still can.
+        ("full.bin", full(), pathtrace::MOTION - 1, TestJob::full_render),
     ];
-    for (file, scene, kernel, built_in) in scenes {
+    for (file, scene, features, built_in) in scenes {
         let job = scene.prepare(json!({"size": "32x32", "samples": 16}));
-        assert_eq!(job.work.kernel().name, kernel);
-        if let Some(params) = integrator::Params::of(&job.work) {
-            assert_eq!(params.features, integrator::MOTION - 1, "it has all that a still can");
-        }
+        assert_eq!(pathtrace::Params::of(&job.work).unwrap().features, features);
         let inputs: Vec<_> = job.files.iter().map(|file| file.bytes().unwrap().to_vec()).collect();
         if std::env::var_os("UPDATE_SCENES").is_some() {
             let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/scenes").join(file);

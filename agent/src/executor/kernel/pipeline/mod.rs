@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_common::{BlockRange, JobId, SliceId, Work};
+use idlegrid_kernels::Superstep;
 use idlegrid_leases::{LeaseTable, Run, Stage, UNWANTED_LAUNCH_LIMIT};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -43,10 +44,7 @@ enum Launch {
     Parts(Range<u64>),
     /// One superstep of some tiles. The range of its `Run` starts at the first tile's position, and
     /// its length is the number of tiles.
-    Tiles {
-        superstep: u32,
-        tiles: Vec<u32>,
-    },
+    Tiles(Superstep),
 }
 
 /// What the pipeline was waiting for.
@@ -168,19 +166,18 @@ impl Pipeline {
         let has_suspects =
             self.fault_locators.get(&job_id).is_some_and(|locator| locator.has_suspects(positions));
         let (superstep, tiles) = epoch.wavefront.start(if has_suspects { 1 } else { most })?;
-        let request = Request::LaunchWithInput {
-            job_id,
-            blocks: tiles.clone(),
-            steps: epoch.tiling.steps_of(superstep),
-        };
-        child.send_bytes(request, epoch.padded(superstep, &tiles));
+        // An owner's kernel may crash, and is then tried again from the cells that it last returned.
+        let may_crash = self.fault_locators.contains_key(&job_id);
+        let (superstep, input) = epoch.begin_superstep(superstep, tiles, may_crash);
+        child.send_bytes(Request::Superstep(job_id, superstep.clone()), input);
+        let tiles = &superstep.tiles;
         let start = positions.start + u64::from(*tiles.first()?);
         let run = Run {
             lease: epoch.lease,
             job_id,
             range: BlockRange::new(start, start + tiles.len() as u64),
         };
-        Some(Step::Launch { run, launch: Launch::Tiles { superstep, tiles } })
+        Some(Step::Launch { run, launch: Launch::Tiles(superstep) })
     }
 
     /// Sends the next launch of a loaded job that is not stepped.
@@ -208,10 +205,7 @@ impl Pipeline {
         match lease_table.items_of(&run) {
             Some(items) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();
-                child.send_bytes(
-                    Request::LaunchWithInput { job_id, blocks, steps: 0..1 },
-                    items.to_vec(),
-                );
+                child.send_bytes(Request::LaunchItems { job_id, blocks }, items.to_vec());
             }
             None => child.send(Request::Launch { job_id, parts: parts.clone() }, Vec::new()),
         }
@@ -310,7 +304,7 @@ impl Pipeline {
         self.loaded.clear();
         self.steps.clear();
         if let Some(epoch) = &mut self.epochs.current {
-            epoch.wavefront.restart();
+            epoch.on_tiles_lost(lease_table);
         }
         self.assignment.restart(lease_table);
     }

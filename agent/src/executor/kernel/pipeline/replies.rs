@@ -72,13 +72,15 @@ impl Pipeline {
         let Loaded { work, size, .. } = &mut self.loaded[at];
         let parts = match launch {
             Launch::Parts(parts) => parts,
-            Launch::Tiles { superstep, tiles } => {
-                size.measure(tiles.len() as u64, busy);
-                ensure!(results.len() == tiles.len() * work.kernel().row_bytes()[1], out_of_turn());
-                lease_table.telemetry.on_computed(run.job_id, tiles.len() as u64, cost);
+            Launch::Tiles(superstep) => {
+                let tiles = superstep.tiles.len() as u64;
+                size.measure(tiles, busy);
+                let expected = work.tiling().map(|tiling| superstep.output_bytes(tiling));
+                ensure!(Some(results.len()) == expected, out_of_turn());
+                lease_table.telemetry.on_computed(run.job_id, tiles, cost);
                 let epoch = self.epochs.current.as_mut().filter(|epoch| epoch.lease == run.lease);
                 if let Some(epoch) = epoch {
-                    epoch.finish(*superstep, tiles, cost, &results);
+                    epoch.finish_superstep(superstep, cost, &results);
                 }
                 return Ok(());
             }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use idlegrid_common::protocol::Micros;
 use idlegrid_common::{JobId, SliceId, Work};
 use idlegrid_kernels::self_test::SelfTest;
-use idlegrid_kernels::{DeviceDescription, Place};
+use idlegrid_kernels::{DeviceDescription, Place, Superstep};
 use serde::{Deserialize, Serialize};
 
 /// Which device a child opens, and how.
@@ -53,12 +53,13 @@ pub(crate) enum Request {
         job_id: JobId,
         parts: Range<u64>,
     },
-    /// One launch for each of the steps. The file is the block input of the first.
-    LaunchWithInput {
+    /// Some blocks of a spawning job. The file is their items.
+    LaunchItems {
         job_id: JobId,
         blocks: Vec<u32>,
-        steps: Range<u32>,
     },
+    /// The file is its input.
+    Superstep(JobId, Superstep),
 }
 
 /// A request, and the lengths of the files that follow it.

@@ -131,8 +131,12 @@ impl State {
                 return Ok(None);
             }
             Request::Launch { job_id, parts } => self.session(job_id)?.launch(parts)?,
-            Request::LaunchWithInput { job_id, blocks, steps } => {
-                self.session(job_id)?.run_steps(&blocks, steps, files.pop().unwrap_or_default())?
+            Request::LaunchItems { job_id, blocks } => self
+                .session(job_id)?
+                .launch_items(&blocks, files.pop().unwrap_or_default().as_ref())?,
+            Request::Superstep(job_id, superstep) => {
+                let input = files.pop().unwrap_or_default();
+                self.session(job_id)?.run_superstep(&superstep, input.as_ref())?
             }
         };
         Ok(Some((Reply::Done { busy: began.elapsed().into() }, payload)))

@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""How busy a fast GPU is kept, and what crosses its bus, with PoCL posing as one of 100 units.
+
+Needs PoCL, `rustc` and NumPy. The stand-in is the quirk `fast_gpu` of tests/shims/quirky_opencl.rs: a
+work-item takes 364 ns, and a launch at least as long as 25,600 of them. `busy` is the time of the work-items
+that were launched, over that from the job's first launch to the end of its last. The empty part of a small
+launch counts as idle.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent.parent
+PLATE_SIDE = 2048
+HEAT_STEPS = 1000
+
+
+def run(idlegrid: str, folder: Path, *arguments: str) -> list[list[str]]:
+    """Runs a job on a private grid, and returns the lines of the driver's log, as words."""
+    log = folder / "driver.log"
+    log.unlink(missing_ok=True)
+    variables = {
+        "IDLEGRID_OPENCL_LIBRARY": str(folder / "libgpu.so"),
+        "POCL_QUIRK": "fast_gpu",
+        "POCL_QUIRK_LOG": str(log),
+    }
+    command = [idlegrid, *arguments, "--device=opencl", "--json"]
+    subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, stdout=subprocess.DEVNULL)
+    return [line.split() for line in log.read_text().splitlines()]
+
+
+def busy(lines: list[list[str]]) -> dict[str, float]:
+    launches = [[int(number) for number in line[1:]] for line in lines if line[0] == "launch"]
+    # The device's self-tests come first, and each of their launches has under 2 ms of work.
+    launches = launches[next(at for at, (_, _, work) in enumerate(launches) if work > 2000) :]
+    span = launches[-1][0] + launches[-1][1] - launches[0][0]
+    return {"seconds": span / 1e6, "busy": round(sum(work for _, _, work in launches) / span, 3)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("idlegrid", type=lambda path: str(Path(path).resolve()))
+    idlegrid = parser.parse_args().idlegrid
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shim = ROOT / "tests/shims/quirky_opencl.rs"
+        subprocess.run(
+            ["rustc", "-O", "--edition=2024", "--crate-type=cdylib", "-o", folder / "libgpu.so", shim],
+            check=True,
+        )
+        render = ["render", str(ROOT / "tests/scenes/box.glb"), "-o", "out.exr", "--size=1920x1080"]
+        figures = {
+            "render": busy(run(idlegrid, folder, *render, "--samples=256")),
+            "with --noise": busy(run(idlegrid, folder, *render, "--samples=1024", "--noise=0.005")),
+        }
+
+        plate = np.random.default_rng(0).random((PLATE_SIDE, PLATE_SIDE), np.float32)
+        np.save(folder / "plate.npy", plate)
+        (folder / "heat.toml").write_text(
+            f"kind = 'heat'\ninitial = 'plate.npy'\nsteps = {HEAT_STEPS}\nrate = 0.25"
+        )
+        lines = run(idlegrid, folder, "run", "heat.toml", "-o", "out.npy")
+        figures["heat, plates moved"] = {
+            direction: round(sum(int(line[1]) for line in lines if line[0] == direction) / plate.nbytes, 1)
+            for direction in ("read", "write")
+        }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
