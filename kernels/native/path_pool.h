@@ -52,7 +52,7 @@ class PathPool {
     // The rays that have been traced, without shadow rays.
     uint rays = 0;
 
-    PathPool(const Scene *scene, const Params *params) : scene(scene), params(params) {}
+    PathPool(const Scene *of_scene, const Params *of_job) : scene(of_scene), params(of_job) {}
 
     // Adds the paths of a pixel. They have all been added to `sums` after the next call of `finish`.
     void add(SampleRange range, Sums *sums) {
@@ -187,18 +187,18 @@ class PathPool {
         wide::Shaded shaded = wide::shade(scene, params, &path, &first_hits, shadow_rays);
         store_group(group.paths, &path);
         if (has_aovs) store_for_group(aovs, group, &first_hits);
-        wide::PreparedRay rays;
+        wide::PreparedRay next_rays;
         if (wide::any_lane(shaded.goes_on)) {
-            wide::prepare_ray(&rays, path.ray);
-            store_for_group(prepared, group, &rays);
+            wide::prepare_ray(&next_rays, path.ray);
+            store_for_group(prepared, group, &next_rays);
         }
         uint in_use = (1u << group.size) - 1;
         for (uint index = 0; index < shaded.shadow_ray_count; index++) {
             ShadowRay each[GROUP_PATHS];
             store_in_row(each, shadow_rays + index);
             PreparedRay each_prepared[GROUP_PATHS];
-            wide::prepare_ray(&rays, shadow_rays[index].ray);
-            store_in_row(each_prepared, &rays);
+            wide::prepare_ray(&next_rays, shadow_rays[index].ray);
+            store_in_row(each_prepared, &next_rays);
             for (uint lanes = in_use & wide::lane_mask(shadow_rays[index].ray.limit > 0.0f); lanes;
                  lanes &= lanes - 1) {
                 uint lane = lowest_bit(lanes);

@@ -55,14 +55,14 @@ using IfOneOf = std::enable_if_t<(std::is_same_v<T, Allowed> || ...), bool>;
 struct vfloat {
     __m256 v;
     vfloat() = default;
-    MEMBER vfloat(__m256 v) : v(v) {}
+    MEMBER vfloat(__m256 lanes) : v(lanes) {}
     template <typename T, IfOneOf<T, float> = true> MEMBER vfloat(T a) : v(_mm256_set1_ps(a)) {}
 };
 
 struct vuint {
     __m256i v;
     vuint() = default;
-    MEMBER vuint(__m256i v) : v(v) {}
+    MEMBER vuint(__m256i lanes) : v(lanes) {}
     template <typename T, IfOneOf<T, uint, int> = true>
     MEMBER vuint(T a) : v(_mm256_set1_epi32(static_cast<int>(a))) {}
 };
@@ -71,8 +71,8 @@ struct vuint {
 struct vbool {
     __m256 v;
     vbool() = default;
-    MEMBER explicit vbool(__m256 v) : v(v) {}
-    MEMBER explicit vbool(__m256i v) : v(_mm256_castsi256_ps(v)) {}
+    MEMBER explicit vbool(__m256 lanes) : v(lanes) {}
+    MEMBER explicit vbool(__m256i lanes) : v(_mm256_castsi256_ps(lanes)) {}
     template <typename T, IfOneOf<T, bool> = true>
     MEMBER vbool(T a) : vbool(_mm256_set1_epi32(-static_cast<int>(a))) {}
 };

@@ -161,10 +161,10 @@ fn a_gpu_takes_the_staged_form_if_that_is_faster_and_remembers_it() {
 
 #[test]
 fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
-    const PLATE_BYTES: u64 = 4 * 384 * 384;
+    const PLATE_BYTES: u64 = 4 * 1024 * 1024;
     const STEPS: u64 = 200;
     let grid = Grid::without_expiry(Database::Sqlite);
-    let driver = QuirkyDriver::new("fast_gpu");
+    let driver = QuirkyDriver::new("gpu,unstaged");
     let mut command = grid.agent_command("a", &grid.link, "opencl");
     let _agent = started(driver.alone(&mut command).env("POCL_QUIRK_LOG", grid.path("log")));
     let work_dir = WorkDir::new();
@@ -172,7 +172,7 @@ fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
         "job.toml",
         format!("kind = 'heat'\ninitial = 'a.npy'\nsteps = {STEPS}\nrate = 0.25"),
     );
-    work_dir.numpy("np.save('a', rng.random((384, 384), 'f4'))");
+    work_dir.numpy("np.save('a', rng.random((1024, 1024), 'f4'))");
     fs::remove_file(grid.path("log")).unwrap();
     work_dir.run(&grid);
     work_dir.numpy(&format!(
@@ -184,8 +184,10 @@ fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
     ));
 
     let log = fs::read_to_string(grid.path("log")).unwrap();
+    // Tiles have 64 cells a side and take 8 steps in a superstep, so the halos of all steps make 14 plates.
+    // Moving whole tiles for each superstep would make over 25.
     for direction in ["read", "write"] {
         let plates = logged(&log, direction).map(|numbers| numbers[0]).sum::<u64>() / PLATE_BYTES;
-        assert!((1..STEPS / 16).contains(&plates), "{direction}: {plates} plates");
+        assert!((1..STEPS / 8).contains(&plates), "{direction}: {plates} plates");
     }
 }

@@ -15,6 +15,7 @@
 //! | `gpu` | says that it is a GPU of 100 units, and logs what crosses its bus; see [`timing`] |
 //! | `slow_gpu` | is such a GPU, on which each work-item takes 20 µs |
 //! | `fast_gpu` | is such a GPU, on which each takes 364 ns. It makes up the pixels of a large launch |
+//! | `unstaged` | fails to build the staged path tracer |
 //! | `slow_single` | is much slower with the single kernel than with the staged form |
 //!
 //! Every other function is found in the library that this one is linked against.

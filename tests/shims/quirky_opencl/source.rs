@@ -52,8 +52,8 @@ pub fn rewritten(mut source: String) -> String {
     if has("black") {
         source = source.replace("store3(sums.radiance, out);", "store3(splat3(0.0f), out);");
     }
-    if has("slow_gpu") || has("fast_gpu") {
-        // Their times are those of the single kernel.
+    // The made-up times of the two GPUs are those of the single kernel.
+    if has("unstaged") || has("slow_gpu") || has("fast_gpu") {
         source = source.replace("#define STAGED", "#error this driver has no staged form");
     }
     if has("fast_gpu") {
