@@ -58,6 +58,9 @@ pub use self::verification::{
 /// The most leases that a device holds at once.
 pub const MAX_LEASES: usize = 4;
 
+/// However large the fleet is, its heartbeat is not stretched beyond this.
+const LONGEST_STRETCHED_HEARTBEAT: Duration = Duration::from_secs(50);
+
 /// How often devices call, and how long one may stay silent.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -71,6 +74,20 @@ impl Timing {
     /// A timing in which leases outlast four missed heartbeats.
     pub fn with_heartbeat(heartbeat: Duration) -> Self {
         Self { heartbeat, lease_timeout: heartbeat * 5 }
+    }
+
+    /// The timing while this many devices are online. A large fleet's heartbeat is stretched, so that
+    /// the server gets about 2,000 calls a second, and its leases then outlast two missed heartbeats.
+    pub fn for_fleet(self, online: u64) -> Self {
+        const TIME_PER_DEVICE: Duration = Duration::from_micros(500);
+        let wanted = TIME_PER_DEVICE.saturating_mul(online.try_into().unwrap_or(u32::MAX));
+        let heartbeat = self.heartbeat.max(wanted.min(LONGEST_STRETCHED_HEARTBEAT));
+        Self { heartbeat, lease_timeout: self.lease_timeout_after(heartbeat) }
+    }
+
+    /// For how long a device keeps its leases without a call, if it was told to call after `next_call`.
+    fn lease_timeout_after(self, next_call: Duration) -> Duration {
+        self.lease_timeout.max(3 * next_call)
     }
 }
 

@@ -80,14 +80,14 @@ impl Scheduler {
         let Some(mut device) = self.take_device(id) else {
             let mut device = Box::new(Device::new(id, standing.voter(id.host), abilities));
             device.joined_at = self.now;
-            self.fleet.join_class(&device);
+            self.join_class(&device);
             self.power.on_join(self.moment());
             return device;
         };
         if device.abilities != abilities {
             self.leave_class(&device);
             device.abilities = abilities;
-            self.fleet.join_class(&device);
+            self.join_class(&device);
         }
         device
     }
@@ -242,6 +242,22 @@ impl Scheduler {
         }
     }
 
+    /// Answers a waiting call with no work. The device stays online, and asks again after a heartbeat.
+    pub(super) fn end_wait(&mut self, id: DeviceId, ticket: Ticket) {
+        let Some(mut device) = self.take_device(id) else { return };
+        if device.waiting.take_if(|call| call.ticket == ticket).is_some() {
+            let online = self.fleet.len_with_taken();
+            let wait = self.timing.for_fleet(online).heartbeat;
+            let is_new = device.joined_at == device.answered_at;
+            device.next_call =
+                if is_new { super::pacing::stagger(wait, online, &mut self.random) } else { wait };
+            let duty = self.set_duty(&mut device);
+            let answer = Answer { next_call: device.next_call, duty, ..Answer::default() };
+            self.effects.push(Effect::Answer(ticket, answer));
+        }
+        self.put_device(device);
+    }
+
     pub(super) fn on_dismissal(&mut self, host: HostId) {
         let ids: Vec<_> = self.fleet.devices_of(host).collect();
         for id in ids {
@@ -274,6 +290,6 @@ impl Scheduler {
 
     /// When a device's leases expire, unless it calls.
     pub(super) fn expiry(&self, device: &Device) -> Duration {
-        device.answered_at + self.timing.lease_timeout
+        device.answered_at + self.timing.lease_timeout_after(device.next_call)
     }
 }

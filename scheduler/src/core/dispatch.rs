@@ -41,6 +41,15 @@ impl Scheduler {
         }
     }
 
+    /// The neediest job that has work for a device. Sets aside the jobs ahead of it that nobody can run.
+    fn neediest(&mut self, device: &Device) -> Option<JobId> {
+        let (neediest, unrunnable) = self.eligibility().neediest(device);
+        for job_id in unrunnable {
+            self.jobs.set_aside(job_id);
+        }
+        neediest
+    }
+
     /// Grants a device a lease, if there is any that it should have. It tries to steal first, from
     /// `hint` or its own job and then from a few others, and otherwise leases free blocks.
     pub(super) fn grant(&mut self, device: &mut Device, hint: Option<JobId>) -> Option<Lease> {
@@ -50,7 +59,7 @@ impl Scheduler {
         if !self.power.can_start(device, self.now) {
             return None;
         }
-        let neediest = self.eligibility().neediest(device);
+        let neediest = self.neediest(device);
         let own = hint.or(device.assigned_job()).filter(|job| self.jobs.stealable().contains(job));
         let others: Vec<_> = (0..STEALABLE_CONSIDERED.min(self.jobs.stealable().len()))
             .filter_map(|_| self.jobs.next_stealable().filter(|&job_id| Some(job_id) != own))
@@ -74,7 +83,7 @@ impl Scheduler {
     /// for long chunks to end.
     pub(super) fn preempt(&mut self, device: &mut Device) -> Option<Lease> {
         let job_id = device.current_job()?;
-        let neediest = self.eligibility().neediest(device)?;
+        let neediest = self.neediest(device)?;
         if self.eligibility().may_keep(job_id, neediest) || !self.cut_short(device, job_id) {
             return None;
         }

@@ -46,9 +46,20 @@ impl Eligibility<'_> {
         self.jobs.may_keep(job_id, neediest, self.fleet.len_with_taken())
     }
 
-    /// Of the jobs that have work for a device, the one that is furthest behind its share.
-    pub fn neediest(&self, device: &Device) -> Option<JobId> {
-        self.jobs.wanting().find(|&job| self.may_run(device, job) && self.has_work(device, job))
+    /// Of the jobs that have work for a device, the one that is furthest behind its share. Also returns
+    /// the jobs ahead of it that no online device can run.
+    pub fn neediest(&self, device: &Device) -> (Option<JobId>, Vec<JobId>) {
+        let mut unrunnable = Vec::new();
+        for job in self.jobs.wanting().filter_map(|job_id| self.jobs.get(job_id)) {
+            match self.refusal(device, job) {
+                None if self.has_work(device, job.id) => return (Some(job.id), unrunnable),
+                Some(_) if !self.fleet.classes().abilities().any(|it| it.meets(&job.needs)) => {
+                    unrunnable.push(job.id);
+                }
+                _ => {}
+            }
+        }
+        (None, unrunnable)
     }
 
     /// The job to lease from. If fair sharing allows, that is the job that the device is on, or else

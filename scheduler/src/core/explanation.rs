@@ -31,7 +31,8 @@ impl Explanation<'_> {
             return Some(Occupation::Working(job_id));
         }
         let stealable = jobs.stealable().iter().copied().take(JOBS_EXAMINED);
-        let candidates = jobs.wanting().take(JOBS_EXAMINED).chain(stealable);
+        let candidates =
+            jobs.wanting().chain(jobs.unrunnable()).take(JOBS_EXAMINED).chain(stealable);
         let obstacles = candidates
             .filter_map(|job_id| Some((self.obstacle(device, jobs.get(job_id)?)?, job_id)));
         let is_for_it = |&(obstacle, _): &_| obstacle != Obstacle::Lacks(Lack::OtherDevice);

@@ -110,6 +110,14 @@ impl Scheduler {
         }
     }
 
+    /// Adds a device to its class. The first of a class may be able to run jobs that were set aside.
+    pub(super) fn join_class(&mut self, device: &Device) {
+        if self.fleet.join_class(device) {
+            let online = self.fleet.len_with_taken();
+            self.jobs.put_back(|job| device.abilities.meets(&job.needs), online);
+        }
+    }
+
     /// Takes a device out of its class. If it was the last CPU of that class, GPUs may now get the
     /// jobs that prefer CPUs, so those are offered again.
     pub(super) fn leave_class(&mut self, device: &Device) {

@@ -14,6 +14,11 @@ pub(crate) fn job_state(scheduler: &Scheduler, job_id: JobId) -> Option<&JobStat
     scheduler.jobs.get(job_id)
 }
 
+/// The jobs that a request for work has to look through.
+pub(crate) fn jobs_in_turn(scheduler: &Scheduler) -> Vec<JobId> {
+    scheduler.jobs.wanting().collect()
+}
+
 /// Each block is in exactly one place, the indices are up to date, and no device waits beside free work.
 pub(crate) fn check_invariants(scheduler: &Scheduler) {
     let Scheduler { jobs, fleet, gangs, .. } = scheduler;
@@ -64,7 +69,11 @@ fn check_blocks(scheduler: &Scheduler, job: &JobState) {
 
 fn check_indices(Scheduler { jobs, fleet, now, .. }: &Scheduler, job: &JobState) {
     let Phase { is_leasing, is_stealable } = job.phase();
-    assert_eq!(jobs.wanting().any(|wanting| wanting == job.id), is_leasing);
+    let listings = jobs.wanting().chain(jobs.unrunnable()).filter(|&listed| listed == job.id);
+    assert_eq!(listings.count(), usize::from(is_leasing));
+    if jobs.unrunnable().any(|listed| listed == job.id) {
+        assert!(fleet.devices().all(|device| !device.abilities.meets(&job.needs)));
+    }
     assert_eq!(jobs.stealable().contains(&job.id), is_stealable);
     let is_listed = |held: &&HeldLease| {
         job.has_work_stealing && held.lease.job_id == job.id && !held.open.is_empty()

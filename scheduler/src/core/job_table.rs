@@ -28,6 +28,9 @@ fn head_start(online: u64) -> Service {
 pub(super) struct JobTable {
     jobs: BTreeMap<JobId, JobState>,
     shares: FairShare,
+    /// Jobs with blocks to lease that no online device can run. They are not among the `shares` that
+    /// want devices, where each request for work would have to skip them.
+    set_aside: BTreeSet<JobId>,
     /// The jobs that have no free blocks, and whose leases may be stolen from.
     stealable: BTreeSet<JobId>,
     /// The stealable job that a device looked at last.
@@ -60,6 +63,7 @@ impl JobTable {
     pub fn remove(&mut self, job_id: JobId) {
         self.jobs.remove(&job_id);
         self.shares.remove(job_id);
+        self.set_aside.remove(&job_id);
         self.stealable.remove(&job_id);
     }
 
@@ -69,6 +73,7 @@ impl JobTable {
         let Some(job) = self.jobs.get_mut(&job_id) else { return };
         self.shares.place(job_id, owner, priority);
         self.shares.set_wanting(job_id, true, head_start(online));
+        self.set_aside.remove(&job_id);
         self.stealable.remove(&job_id);
         job.listed_as = Phase { is_leasing: true, is_stealable: false };
     }
@@ -82,6 +87,7 @@ impl JobTable {
         }
         job.listed_as = phase;
         self.shares.set_wanting(job_id, phase.is_leasing, head_start(online));
+        self.set_aside.remove(&job_id);
         if phase.is_stealable {
             self.stealable.insert(job_id);
         } else {
@@ -90,7 +96,25 @@ impl JobTable {
         true
     }
 
-    /// The jobs that have blocks to lease, neediest first.
+    /// Takes a job out of [`wanting`](Self::wanting), until it is put back or its phase changes.
+    pub fn set_aside(&mut self, job_id: JobId) {
+        self.shares.set_wanting(job_id, false, 0);
+        self.set_aside.insert(job_id);
+    }
+
+    /// Puts back those of the jobs that were set aside which pass `test`.
+    pub fn put_back(&mut self, test: impl Fn(&JobState) -> bool, online: u64) {
+        for job_id in self.set_aside.extract_if(.., |id| self.jobs.get(id).is_some_and(&test)) {
+            self.shares.set_wanting(job_id, true, head_start(online));
+        }
+    }
+
+    /// The jobs that were set aside, oldest first.
+    pub fn unrunnable(&self) -> impl Iterator<Item = JobId> {
+        self.set_aside.iter().copied()
+    }
+
+    /// The jobs that have blocks to lease, neediest first, without those that were set aside.
     pub fn wanting(&self) -> impl Iterator<Item = JobId> {
         self.shares.wanting()
     }

@@ -67,7 +67,7 @@ impl Scheduler {
             now: Duration::ZERO,
             jobs: JobTable::default(),
             fleet: Fleet::default(),
-            pacer: Pacer::new(timing.heartbeat),
+            pacer: Pacer::new(timing),
             agenda: Agenda::default(),
             verifier: Verifier::new(timing.lease_timeout),
             inventories: CacheInventories::new(timing.heartbeat),
@@ -87,6 +87,7 @@ impl Scheduler {
             Event::ShareChanged(job_id, share) => self.on_share_changed(job_id, share),
             Event::OpenedToVolunteers(job_id) => {
                 self.change_job(job_id, |job| job.needs.is_private = false);
+                self.jobs.put_back(|job| job.id == job_id, self.fleet.len_with_taken());
                 self.agenda.add_all(job_id);
             }
             Event::Waived(job_id) => {
@@ -122,6 +123,7 @@ impl Scheduler {
             Event::SiteChanged(host, site) => self.power.set_site(host, site, self.moment()),
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
+            Event::CannotWait(device, ticket) => self.end_wait(device, ticket),
             Event::Tick => {
                 while let Some((deadline, device)) = self.fleet.next_deadline()
                     && deadline <= self.now

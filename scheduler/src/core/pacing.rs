@@ -2,12 +2,14 @@
 //!
 //! A call is the only way to tell a device anything, and all that it has not reported is lost if it
 //! vanishes. So calls come faster as a job nears its end, and on a fleet whose hosts vanish often.
+//! They come more slowly on a fleet that would otherwise overload the server.
 
 use std::time::Duration;
 
 use idlegrid_common::SplitMix64;
 
 use super::job_table::JobTable;
+use crate::Timing;
 use crate::fleet::{Device, call_spacing};
 
 /// A device calls this many times in the time that its job has left, or that it has been stalled.
@@ -23,15 +25,15 @@ const JITTER: Duration = Duration::from_millis(50);
 
 /// Chooses the time between calls, from how often working devices have vanished of late.
 pub(super) struct Pacer {
-    heartbeat: Duration,
+    timing: Timing,
     /// Decaying sums: the devices that have vanished, and the seconds that all devices have worked.
     vanished: f64,
     worked_seconds: f64,
 }
 
 impl Pacer {
-    pub fn new(heartbeat: Duration) -> Self {
-        Self { heartbeat, vanished: 0.0, worked_seconds: 0.0 }
+    pub fn new(timing: Timing) -> Self {
+        Self { timing, vanished: 0.0, worked_seconds: 0.0 }
     }
 
     /// Counts a call from this `run` of an agent, before the device itself notes the call. An agent
@@ -63,6 +65,7 @@ impl Pacer {
 
     /// How soon a device should call again, as one of `online`.
     pub fn next_call(&self, device: &Device, jobs: &JobTable, online: u64) -> Duration {
+        let heartbeat = self.timing.for_fleet(online).heartbeat;
         let least = call_spacing(device.round_trip, online).max(device.stall() / CALLS_PER_SPAN);
         let for_job = |job_id| {
             let job = jobs.get(job_id).filter(|job| job.has_work_stealing)?;
@@ -71,14 +74,14 @@ impl Pacer {
             // proportion to the square root of its rate.
             let relative_rate =
                 device.rate(job_id).zip(job.workers.mean_rate()).map(|(own, mean)| own / mean);
-            let usual = self.heartbeat.as_secs_f64();
+            let usual = heartbeat.as_secs_f64();
             let safe = self.bearable_silence().map_or(usual, |silence| {
                 (silence / relative_rate.unwrap_or(1.0).sqrt()).min(usual).max(usual / MAX_SPEED_UP)
             });
             Some(near_the_end.min(Duration::from_secs_f64(safe)).max(least))
         };
         let wanted = device.leases.iter().filter_map(|held| for_job(held.lease.job_id));
-        wanted.fold(self.heartbeat, Duration::min)
+        wanted.fold(heartbeat, Duration::min)
     }
 }
 

@@ -29,10 +29,12 @@ struct Class {
 pub(crate) struct Classes(BTreeMap<Abilities, Class>);
 
 impl Classes {
-    pub fn join(&mut self, device: &Device) {
+    /// Returns whether the device is the first of its class.
+    pub fn join(&mut self, device: &Device) -> bool {
         let class = self.0.entry(device.abilities.clone()).or_default();
         class.online.insert(device.id);
         *class.voters.entry(device.voter).or_default() += 1;
+        class.online.len() == 1
     }
 
     /// Returns whether the device was the last of its class.

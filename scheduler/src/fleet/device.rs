@@ -19,10 +19,15 @@ const MIN_ROUND_TRIPS: u32 = 4;
 const MIN_SPACING: Duration = Duration::from_millis(40);
 /// The pause between calls is at least this for each device online, which bounds the server's load.
 const SPACING_PER_DEVICE: Duration = Duration::from_micros(100);
+/// Each device beyond this many adds more to the pause, because it has to connect for every call.
+const LARGE_FLEET: u32 = 10_000;
+const SPACING_PER_FURTHER_DEVICE: Duration = Duration::from_micros(350);
 
 /// The least time that a device should leave between calls, when `online` devices are calling.
 pub(crate) fn call_spacing(round_trip: Duration, online: u64) -> Duration {
-    let fleet = SPACING_PER_DEVICE.saturating_mul(online.try_into().unwrap_or(u32::MAX));
+    let online = u32::try_from(online).unwrap_or(u32::MAX);
+    let fleet = SPACING_PER_DEVICE * online.min(LARGE_FLEET)
+        + SPACING_PER_FURTHER_DEVICE * online.saturating_sub(LARGE_FLEET);
     round_trip.saturating_mul(MIN_ROUND_TRIPS).max(MIN_SPACING).max(fleet)
 }
 

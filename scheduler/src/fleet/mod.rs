@@ -89,8 +89,8 @@ impl Fleet {
     }
 
     /// Counts a device that is taken out in the class of its abilities.
-    pub fn join_class(&mut self, device: &Device) {
-        self.classes.join(device);
+    pub fn join_class(&mut self, device: &Device) -> bool {
+        self.classes.join(device)
     }
 
     /// Stops counting a device that is taken out. Returns whether it was the last of its class.

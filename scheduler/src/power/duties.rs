@@ -119,6 +119,8 @@ impl Power {
 
     /// Cuts a permit down to the watts that are available under the caps, and reserves those.
     fn reserve(&mut self, device: &Device, plan: &DevicePlan, permit: &mut Permit, moment: Moment) {
+        // The notice of a falling cap must hold two calls, even in a fleet whose heartbeat is stretched.
+        permit.next_call = permit.next_call.min(self.notice / 2);
         let allowance = self.available(device, moment.now);
         if allowance.duty < 1.0 {
             // What the other devices leave changes often, and a device hears of it only in a reply.

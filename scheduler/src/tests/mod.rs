@@ -6,6 +6,7 @@ mod fit;
 mod frames;
 mod grid;
 mod harness;
+mod large_fleets;
 mod leases;
 mod obstacles;
 mod placement;
