@@ -5,12 +5,14 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use idlegrid_common::frame;
+use idlegrid_common::protocol::{LONG_POLL, SyncRequest, VERSION};
 use idlegrid_server::store::sqlite_url;
+use rustix::process::Signal;
 use sqlx::{AnyConnection, Connection};
 
 use crate::support::grid::{Grid, small_job, unchecked_job};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, idlegrid};
+use crate::support::process::{Process, idlegrid, isolate};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::scripted::{Scripted, reporting};
 use crate::support::work_dir::WorkDir;
@@ -29,7 +31,7 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
     let bytes = grant.work.result_bytes();
     let range = idlegrid_common::BlockRange::new(range.start, range.start + 1);
     let mut request = reporting(&grant, range, bytes);
-    request.version = idlegrid_common::protocol::VERSION;
+    request.version = VERSION;
     let body = frame::encode(&request, &vec![0; bytes]).unwrap();
     let head = format!(
         "POST /api/v1/agent/sync HTTP/1.1\r\nauthorization: Bearer {}\r\ncontent-length: {}\r\n\r\n",
@@ -64,6 +66,45 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
     assert!(statuses.iter().all(|line| line.contains(" 200 ") || line.contains(" 503 ")));
     assert!(statuses.iter().filter(|line| line.contains(" 200 ")).count() >= 4000);
     assert_eq!((grid.attempts(job).len(), grid.host(1).blocks), (1, 1));
+}
+
+#[test]
+fn agents_beyond_the_limit_on_open_files_connect_for_each_call_and_do_not_wait() {
+    const KEPT: usize = 150;
+    let mut grid = Grid::start(Database::Sqlite);
+    grid.server.end(Signal::TERM);
+    let mut limited = std::process::Command::new("prlimit");
+    limited.args(["--nofile=200", env!("CARGO_BIN_EXE_idlegrid"), "serve", "--heartbeat=0.2"]);
+    isolate(&mut limited).args(["--listen", grid.address(), "--data"]).arg(grid.path("server"));
+    grid.server = Process::start(&mut limited);
+    until("it is up", || grid.server.stdout().contains("Serving at").then_some(()));
+
+    let host = Scripted::join(&grid, "pc");
+    let call = |wants_work| {
+        let request = SyncRequest { version: VERSION, wants_work, ..SyncRequest::default() };
+        let body = frame::encode(&request, &[]).unwrap();
+        let head = format!(
+            "POST /api/v1/agent/sync HTTP/1.1\r\nauthorization: Bearer {}\r\ncontent-length: {}\r\n\r\n",
+            host.secret,
+            body.len()
+        );
+        let mut stream = TcpStream::connect(grid.address()).unwrap();
+        stream.set_read_timeout(Some(LONG_POLL / 2)).unwrap();
+        stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+        let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        assert!(head[0].contains(" 200 "), "{head:?}");
+        (stream, head.iter().any(|line| line == "connection: close"))
+    };
+    let calls: Vec<_> = (0..2 * KEPT).map(|_| call(false)).collect();
+    assert_eq!(calls.iter().position(|&(_, is_closed)| is_closed), Some(KEPT));
+    assert!(call(true).1);
+
+    let agent = grid.agent("a");
+    until("the agent has asked for work", || agent.log().contains("working as host").then_some(()));
+    grid.finish(grid.submit(&small_job()));
+    drop(calls);
+    until("there is room again", || (!call(false).1).then_some(()));
 }
 
 #[test]
@@ -105,7 +146,7 @@ fn the_benchmarks_find_every_acknowledged_chunk_stored(database: Database) {
         Process::ends_with(command.args(database.url().map(|url| format!("--database={url}"))), 0)
             .json()
     };
-    let flat_out = bench("dispatch --agents 3 --seconds 1");
+    let flat_out = bench("dispatch --agents 3 --seconds 1 --unrunnable 5");
     assert!(flat_out["chunks"].as_f64() >= flat_out["chunks_per_second"].as_f64(), "{flat_out}");
     let paced = bench("dispatch --agents 150 --seconds 2 --every 1 --tls");
     assert!(
@@ -114,6 +155,9 @@ fn the_benchmarks_find_every_acknowledged_chunk_stored(database: Database) {
             && paced["server_peak_mib"].as_f64() > Some(1.0),
         "{paced}"
     );
+    let fleet = bench("fleet --agents 200 --seconds 6");
+    assert!(fleet["calls"].as_u64() >= Some(200), "{fleet}");
+    assert!(fleet["all_back_seconds"].as_f64() > fleet["ready_seconds"].as_f64(), "{fleet}");
     let restart = bench("restart --agents 300 --results 2000");
     assert!(restart["all_back_seconds"].as_f64() > restart["ready_seconds"].as_f64(), "{restart}");
 }

@@ -1,24 +1,27 @@
 //! The names by which a job says what it needs of an agent, and an agent what it can run.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
 const MAX_FEATURES: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
+const END: char = '\n';
 
 /// A set of at most 256 names such as `pathtrace/2`, of at most 64 bytes each.
 ///
 /// The number in a name goes up when an agent with the old number could no longer run such a job. Names are
 /// only compared, so an agent may list some that its server has never heard of.
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
-)]
-#[serde(try_from = "BTreeSet<String>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = Vec<String>)]
-pub struct Features(Arc<BTreeSet<String>>);
+pub struct Features(
+    /// The names in order, each followed by [`END`]. Every call of an agent lists its features, and one string
+    /// is far quicker to build and to compare than a set of them.
+    Arc<str>,
+);
 
 impl Features {
     /// The most names in a set.
@@ -31,36 +34,58 @@ impl Features {
 
     /// Whether it has this name.
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains(name)
+        self.names().any(|own| own == name)
     }
 
     /// The same set with one more name.
     pub fn with(&self, name: &str) -> Self {
-        self.0.iter().map(String::as_str).chain([name]).collect()
+        self.names().chain([name]).collect()
     }
 
     /// Those of the `needed` features that it lacks.
     pub fn missing<'a>(&'a self, needed: &'a Self) -> impl Iterator<Item = &'a str> {
-        needed.0.iter().filter(|&name| !self.0.contains(name)).map(String::as_str)
+        needed.names().filter(|name| !self.has(name))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator(END)
     }
 }
 
 impl<'a> FromIterator<&'a str> for Features {
     fn from_iter<I: IntoIterator<Item = &'a str>>(names: I) -> Self {
-        Self(Arc::new(names.into_iter().map(String::from).collect()))
+        let mut names = Vec::from_iter(names);
+        names.sort_unstable();
+        names.dedup();
+        let mut text = String::with_capacity(names.iter().map(|name| name.len() + 1).sum());
+        for name in names {
+            text.push_str(name);
+            text.push(END);
+        }
+        Self(text.into())
     }
 }
 
-impl TryFrom<BTreeSet<String>> for Features {
-    type Error = String;
+impl Serialize for Features {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.names())
+    }
+}
 
-    fn try_from(names: BTreeSet<String>) -> Result<Self, String> {
-        if names.len() > MAX_FEATURES || names.iter().any(|name| name.len() > MAX_NAME_BYTES) {
-            return Err(format!(
-                "there may be {MAX_FEATURES} features, of {MAX_NAME_BYTES} bytes each"
-            ));
+impl<'de> Deserialize<'de> for Features {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// A name that is borrowed from the input where it can be.
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let names = Vec::<Name>::deserialize(deserializer)?;
+        let is_sound = |Name(name): &Name| name.len() <= MAX_NAME_BYTES && !name.contains(END);
+        if names.len() > MAX_FEATURES || !names.iter().all(is_sound) {
+            return Err(D::Error::custom(format!(
+                "there may be {MAX_FEATURES} features, each one line of {MAX_NAME_BYTES} bytes"
+            )));
         }
-        Ok(Self(Arc::new(names)))
+        Ok(names.iter().map(|Name(name)| &**name).collect())
     }
 }
 
@@ -85,5 +110,6 @@ mod tests {
         assert!(read(numbers(256)) && read(vec!["x".repeat(64)]));
         assert!(!read(numbers(257)));
         assert!(!read(vec!["x".repeat(65)]));
+        assert!(!read(vec!["two\nlines".into()]));
     }
 }

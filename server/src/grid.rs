@@ -269,6 +269,7 @@ impl Grid {
         spawner.spawn(notifier.clone().send_all());
         spawner.spawn(notifier.clone().watch_for_stuck_jobs());
         spawner.spawn(alerts.clone().run(timing.heartbeat));
+        spawner.spawn(crate::store::run_checkpoints(store.clone()));
         spawner.spawn_on_thread("committer", committer.run())?;
 
         Ok(Arc::new(Self {

@@ -19,11 +19,15 @@ use crate::store::Joules;
 type Labels<const N: usize> = [(&'static str, String); N];
 type Watts = Gauge<f64, AtomicU64>;
 
+const SYNC_CALL: (&str, &str, u16) = ("POST", "/api/v1/agent/sync", 200);
+
 /// Counters are increased as things happen. Gauges are set just before they are read.
 pub struct Metrics {
     registry: Registry,
     calls: Family<Labels<3>, Counter>,
     call_seconds: Family<Labels<2>, Histogram>,
+    /// The series of an agent's successful `sync`, which nearly all calls are. It saves looking them up.
+    sync_series: (Counter, Histogram),
     pub leases_granted: Counter,
     pub devices_expired: Counter,
     pub blocks_accepted: Counter,
@@ -53,12 +57,10 @@ impl Default for Metrics {
             Histogram::new(exponential_buckets(0.001, 4.0, 9))
         });
         let gauges = Family::<Labels<1>, Gauge>::default;
+        let calls = Family::default();
         Self {
-            calls: registered!(
-                "http_requests",
-                "Calls that were answered",
-                Family::<Labels<3>, Counter>::default()
-            ),
+            sync_series: series(&calls, &seconds, SYNC_CALL),
+            calls: registered!("http_requests", "Calls that were answered", calls),
             call_seconds: registered!(
                 "http_request_duration_seconds",
                 "The time until a reply began, with any wait for work",
@@ -122,13 +124,27 @@ impl Default for Metrics {
     }
 }
 
+/// The series that count and time the calls with this method, route and status.
+fn series(
+    calls: &Family<Labels<3>, Counter>,
+    seconds: &Family<Labels<2>, Histogram>,
+    (method, route, status): (&str, &str, u16),
+) -> (Counter, Histogram) {
+    let [method, route] = [("method", method.to_owned()), ("route", route.to_owned())];
+    let labels = [method.clone(), route.clone(), ("status", status.to_string())];
+    (calls.get_or_create_owned(&labels), seconds.get_or_create_owned(&[method, route]))
+}
+
 impl Metrics {
     pub fn on_call(&self, method: &str, route: &str, status: u16, time: Duration) {
-        let [method, route] = [("method", method.to_owned()), ("route", route.to_owned())];
-        self.calls
-            .get_or_create(&[method.clone(), route.clone(), ("status", status.to_string())])
-            .inc();
-        self.call_seconds.get_or_create(&[method, route]).observe(time.as_secs_f64());
+        let record = |(count, seconds): &(Counter, Histogram)| {
+            count.inc();
+            seconds.observe(time.as_secs_f64());
+        };
+        match (method, route, status) {
+            SYNC_CALL => record(&self.sync_series),
+            call => record(&series(&self.calls, &self.call_seconds, call)),
+        }
     }
 
     /// Sets the metrics of power and energy. The empty site stands for the hosts that have no site, and among the

@@ -25,18 +25,19 @@ pub struct SyncService {
 
 impl SyncService {
     /// Replies only once the call's results are durable. The host must have passed
-    /// [`Dispatcher::register_host`].
+    /// [`Dispatcher::register_host`]. `can_wait` says whether the call may be held open until there is work.
     pub async fn sync(
         &self,
         host: &Host,
         mut request: SyncRequest,
         payload: Bytes,
+        can_wait: bool,
     ) -> Result<SyncReply, ApiError> {
         checks::check_limits(&request)?;
         checks::check_payload(&request, payload.len())?;
         self.dispatcher.begin_call(host, &mut request)?;
         let receipts = self.commit_reports(host, &mut request, payload).await?;
-        let mut reply = self.dispatcher.answer(host, request, receipts).await?;
+        let mut reply = self.dispatcher.answer(host, request, receipts, can_wait).await?;
         for grant in &mut reply.grants {
             self.task_transfers.add_items(grant).await?;
         }

@@ -111,7 +111,7 @@ impl Fixture {
     pub async fn lease(&self, host: &Host, work: &Work) -> Grant {
         let mut request = asking(work, 0);
         self.dispatcher.begin_call(host, &mut request).unwrap();
-        self.dispatcher.answer(host, request, Vec::new()).await.unwrap().grants.remove(0)
+        self.dispatcher.answer(host, request, Vec::new(), true).await.unwrap().grants.remove(0)
     }
 }
 

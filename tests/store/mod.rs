@@ -21,7 +21,7 @@ use crate::support::postgres::Database;
 use crate::support::scratch;
 
 /// Text that would break a statement if it were not bound as an argument.
-const AWKWARD: &str = "'); DROP TABLE jobs; -- é $1 ?";
+const AWKWARD: &str = r#"'); DROP TABLE jobs; -- é $1 ? \",NULL} {rows}"#;
 
 fn with_url(database: Database, test: impl AsyncFnOnce(&str)) {
     let folder = scratch();

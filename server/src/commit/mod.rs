@@ -28,12 +28,13 @@ use crate::dispatch::{Dispatcher, for_each_spawn_batch};
 use crate::store::Store;
 use crate::supervisor::crash_point;
 
-/// The most calls in one commit.
-const GROUP_SIZE: usize = 256;
+/// The most calls in one commit. With more, all the calls of a busy grid tend to join one group, and the cores
+/// are idle while it is written.
+const GROUP_SIZE: usize = 128;
 /// After a commit of this many calls, the committer waits `GATHER_TIME` for more to arrive. A commit costs as much
 /// as dozens of calls, however small it is.
 const WORTH_GATHERING: Range<usize> = 8..GROUP_SIZE / 2;
-const GATHER_TIME: Duration = Duration::from_millis(4);
+const GATHER_TIME: Duration = Duration::from_millis(1);
 /// How long verdicts that could not be stored wait for the next try.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -85,11 +86,7 @@ impl Committer {
                 (self.on_revoked)(*job_id);
             }
         }
-        let mut receipts = Vec::with_capacity(rows.len());
-        for ((attempt, judged), id) in rows.into_iter().zip(ids) {
-            receipts.push(self.dispatcher.on_committed(attempt, judged, id));
-        }
-        let mut receipts = receipts.into_iter();
+        let mut receipts = self.dispatcher.on_committed(&rows, ids).into_iter();
         let should_gather = WORTH_GATHERING.contains(&group.len());
         for request in group.drain(..) {
             // A caller that has hung up will send the same results again.

@@ -77,12 +77,13 @@ impl Dispatcher {
     }
 
     /// Asks the scheduler for the reply to a call whose results have been committed. A call that wants work and
-    /// claims nothing may wait here until there is work.
+    /// claims nothing waits here until there is work, if `can_wait`.
     pub async fn answer(
         self: &Arc<Self>,
         host: &Host,
         request: SyncRequest,
         receipts: Vec<Receipt>,
+        can_wait: bool,
     ) -> Result<SyncReply, ApiError> {
         let id = DeviceId { host: host.id, index: request.device.index };
         let is_copy = |instance| self.lock().copies.on_call(host.id, instance, id.index);
@@ -104,8 +105,8 @@ impl Dispatcher {
         let device = request.device.clone();
         let may_wait = request.claims.is_empty();
         let answer = match host.is_disabled {
-            true => self.answer_disabled(host, &request).await,
-            false => self.ask_scheduler(id, request).await?,
+            true => self.answer_disabled(host, &request, can_wait).await,
+            false => self.ask_scheduler(id, request, can_wait).await?,
         };
         self.metrics.leases_granted.inc_by(answer.granted.len() as u64);
         let mut state = self.lock();
@@ -169,8 +170,16 @@ impl Dispatcher {
     }
 
     /// A disabled host loses its leases. If it asks for work it waits, as any host does for which there is none.
-    async fn answer_disabled(self: &Arc<Self>, host: &Host, request: &SyncRequest) -> Answer {
+    async fn answer_disabled(
+        self: &Arc<Self>,
+        host: &Host,
+        request: &SyncRequest,
+        can_wait: bool,
+    ) -> Answer {
         self.dismiss(host.id);
+        if !can_wait {
+            return Answer { next_call: 2 * LONG_POLL, ..Answer::default() };
+        }
         if request.wants_work && request.claims.is_empty() {
             let enabled = self.spawner.stop().run_until_cancelled(self.host_enabled.notified());
             timeout(LONG_POLL, enabled).await.ok();
@@ -182,6 +191,7 @@ impl Dispatcher {
         self: &Arc<Self>,
         device: DeviceId,
         request: SyncRequest,
+        can_wait: bool,
     ) -> Result<Answer, ApiError> {
         let (caller, mut answer) = oneshot::channel();
         let _call = {
@@ -191,6 +201,9 @@ impl Dispatcher {
             state.calls.insert(ticket, caller);
             let request = Box::new(request);
             self.handle(&mut state, Event::Called { ticket, host: device.host, request });
+            if !can_wait && state.calls.contains_key(&ticket) {
+                self.handle(&mut state, Event::CannotWait(device, ticket));
+            }
             if let Ok(at_once) = answer.try_recv() {
                 return Ok(at_once);
             }

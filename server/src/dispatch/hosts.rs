@@ -6,9 +6,8 @@ use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::Rest;
 use idlegrid_common::{AccountId, DeviceId, Digest, HostId, JobId, Work};
 use idlegrid_scheduler::{Caps, Event, Standing};
-use tokio::time::Instant;
 
-use super::{Dispatcher, OpenJob};
+use super::{DispatchState, Dispatcher, OpenJob};
 use crate::api_error::ApiError;
 use crate::store::Host;
 
@@ -78,6 +77,12 @@ impl Dispatcher {
         self.lock().copies.is_copy(host, instance)
     }
 
+    /// Whether a host may still hold a lease from before the restart that it has not claimed yet.
+    fn awaits_claims(&self, state: &DispatchState) -> bool {
+        let timing = self.timing.for_fleet(state.scheduler.devices_online());
+        self.may_have_leases && self.now() < timing.lease_timeout
+    }
+
     /// Refuses unless the blob is an input of an open job on which the host has had a lease.
     pub fn allow_input(self: &Arc<Self>, host: &Host, digest: Digest) -> Result<(), ApiError> {
         self.register_host(host)?;
@@ -88,7 +93,7 @@ impl Dispatcher {
         }
         Err(match state.telemetry.fleet.host(host.id).and_then(|record| record.wrong_version()) {
             Some(version) => ApiError::WrongVersion(version),
-            None if Instant::now() < self.claims_due_at => ApiError::Unavailable(NOT_YET_CLAIMED),
+            None if self.awaits_claims(&state) => ApiError::Unavailable(NOT_YET_CLAIMED),
             None => ApiError::NotFound(format!(
                 "no open job that this host works on has the input {digest}"
             )),
@@ -110,9 +115,7 @@ impl Dispatcher {
         };
         match state.jobs.get(&job_id).filter(is_leased) {
             Some(job) => Ok((job.stored.account, Arc::clone(&job.work))),
-            None if Instant::now() < self.claims_due_at => {
-                Err(ApiError::Unavailable(NOT_YET_CLAIMED))
-            }
+            None if self.awaits_claims(&state) => Err(ApiError::Unavailable(NOT_YET_CLAIMED)),
             None => Err(ApiError::NotFound(
                 "this host has not been leased such a task of an open job".into(),
             )),

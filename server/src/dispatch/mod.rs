@@ -55,8 +55,8 @@ pub struct Dispatcher {
     timing: Timing,
     /// The zero of the scheduler's clock.
     started_at: Instant,
-    /// Until then, a host may hold a lease from before the restart that it has not claimed yet.
-    claims_due_at: Instant,
+    /// Whether hosts may have leases from before this start.
+    may_have_leases: bool,
     /// When the timer next fires. It is never later than the scheduler's next deadline.
     next_tick: watch::Sender<Option<Instant>>,
     /// Changes when a job is added, started or ended, or has a new notification.
@@ -169,7 +169,7 @@ impl Dispatcher {
             signer: Signer(lease_key),
             timing,
             started_at: Instant::now(),
-            claims_due_at: Instant::now() + timing.lease_timeout * u32::from(may_have_leases),
+            may_have_leases,
             next_tick: watch::Sender::new(None),
             job_changes: watch::Sender::new(()),
             host_enabled: Notify::new(),

@@ -28,10 +28,21 @@ impl Dispatcher {
         (std::mem::take(&mut state.verdicts), judgements)
     }
 
-    /// Tells the scheduler of an attempt that has been committed, and returns the device's receipt. `id` is `None`
+    /// Tells the scheduler of attempts that have been committed, and returns the devices' receipts. An id is `None`
     /// if the store added no row, because it had the attempt already or the job is gone.
     pub fn on_committed(
         self: &Arc<Self>,
+        attempts: &[(&NewAttempt, &Judgement)],
+        ids: Vec<Option<AttemptId>>,
+    ) -> Vec<Receipt> {
+        let state = &mut *self.lock();
+        let record = |(&(attempt, judged), id)| self.record_attempt(state, attempt, judged, id);
+        attempts.iter().zip(ids).map(record).collect()
+    }
+
+    fn record_attempt(
+        self: &Arc<Self>,
+        state: &mut DispatchState,
         attempt: &NewAttempt,
         judged: &Judgement,
         id: Option<AttemptId>,
@@ -40,7 +51,6 @@ impl Dispatcher {
         let Judgement { accepted, checks, earned, unpaid, retried } =
             id.map(|_| judged.clone()).unwrap_or_default();
         let receipt = if accepted.is_empty() { Receipt::Duplicate } else { Receipt::Accepted };
-        let state = &mut *self.lock();
         state.storage_failure = None;
         if let Some(job) = state.jobs.get_mut(&job_id) {
             job.attempts_since_snapshot += 1;

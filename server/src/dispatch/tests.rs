@@ -34,11 +34,11 @@ async fn a_waiting_call_gets_the_next_job_and_one_that_hangs_up_is_forgotten() {
     let (earlier, work) = fixture.open_job().await;
     dispatcher.close(earlier);
     let gone = fixture.host("gone").await;
-    assert!(dispatcher.answer(&gone, asking(&work, 0), Vec::new()).now_or_never().is_none());
+    assert!(dispatcher.answer(&gone, asking(&work, 0), Vec::new(), true).now_or_never().is_none());
     assert!(dispatcher.state().calls.is_empty());
 
     let host = fixture.host("waiting").await;
-    let mut waiting = pin!(dispatcher.answer(&host, asking(&work, 0), Vec::new()));
+    let mut waiting = pin!(dispatcher.answer(&host, asking(&work, 0), Vec::new(), true));
     assert!(waiting.as_mut().now_or_never().is_none());
     let (job, _) = fixture.open_job().await;
     assert_eq!(waiting.await.unwrap().grants[0].lease.job_id, job);
@@ -60,7 +60,7 @@ async fn a_devices_failure_shows_in_the_job_and_has_the_inputs_checked() {
         in_build: false,
         cannot_run: false,
     }];
-    fixture.dispatcher.answer(&host, request, Vec::new()).await.unwrap();
+    fixture.dispatcher.answer(&host, request, Vec::new(), true).await.unwrap();
     let trouble = fixture.dispatcher.state().jobs[&job].failures.summary().unwrap();
     assert!(trouble.latest.ends_with("on pc (host 1): out of memory"), "{}", trouble.latest);
     let follow_up = fixture.outputs.follow_ups.try_recv();

@@ -1,5 +1,7 @@
 //! The calls that agents make.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
@@ -25,7 +27,7 @@ use super::wire::download::File;
 use super::wire::{body, download};
 use super::{App, AppState};
 use crate::api_error::ApiError;
-use crate::listener::{Idle, Origin};
+use crate::listener::{ConnectionInfo, Idle, Origin};
 use crate::quotas::Quota;
 use crate::store::{Host, NewHost, Person};
 
@@ -160,7 +162,8 @@ async fn enrol(
 ///
 /// The body is a frame: the lengths of a JSON message and of a payload, as little-endian 32-bit
 /// numbers, then the message described here, then the payload. A call that claims nothing and wants
-/// work waits up to 25 seconds for some.
+/// work waits up to 25 seconds for some. If the server has too many connections, it answers at once
+/// and closes this one. The agent then calls again after `next_call`.
 #[utoipa::path(post, path = "/api/v1/agent/sync", tag = "agents", security(("host_secret" = [])),
     request_body(content((SyncRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
     responses(
@@ -170,6 +173,7 @@ async fn enrol(
 pub async fn sync_device(
     State(app): AppState,
     host: Host,
+    Extension(connection): Extension<Arc<ConnectionInfo>>,
     body: Body,
 ) -> Result<impl IntoResponse, ApiError> {
     app.grid.commits.require_room()?;
@@ -177,7 +181,8 @@ pub async fn sync_device(
     if request.version != VERSION {
         return Err(refuse_version(&app, &host, request.version));
     }
-    Ok((Extension(Idle), Json(app.grid.sync.sync(&host, request, payload).await?)))
+    let reply = app.grid.sync.sync(&host, request, payload, connection.keep_open()).await?;
+    Ok((Extension(Idle), Json(reply)))
 }
 
 /// Exchange a stepped job's halos, and fetch its tiles.
@@ -236,9 +241,9 @@ pub async fn note_rest(
     State(app): AppState,
     host: Host,
     JsonBody(request): JsonBody<RestRequest>,
-) -> StatusCode {
+) -> impl IntoResponse {
     app.grid.dispatcher.on_rest(&host, request.why);
-    StatusCode::NO_CONTENT
+    (StatusCode::NO_CONTENT, Extension(Idle), ())
 }
 
 /// Download an input of an open job on which the host has had a lease.

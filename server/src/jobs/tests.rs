@@ -47,7 +47,7 @@ async fn submit_new(grid: &Grid) -> JobStatus {
 async fn first_lease(grid: &Grid, host: &Host, job: JobId) -> Grant {
     grid.dispatcher.register_host(host).unwrap();
     let request = asking(&grid.store.work(job).await.unwrap().unwrap(), 0);
-    grid.sync.sync(host, request, Default::default()).await.unwrap().grants.remove(0)
+    grid.sync.sync(host, request, Default::default(), true).await.unwrap().grants.remove(0)
 }
 
 /// Reports a lease, and every later one, until there are no more.
@@ -57,7 +57,7 @@ async fn compute_from(grid: &Grid, host: &Host, grant: Grant) {
     for call in 1.. {
         let Some(grant) = grants.pop() else { return };
         let (request, payload) = reporting(&grant, call);
-        grants = grid.sync.sync(host, request, payload.into()).await.unwrap().grants;
+        grants = grid.sync.sync(host, request, payload.into(), true).await.unwrap().grants;
     }
 }
 

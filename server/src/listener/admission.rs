@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
+use super::keep_alive::KeepAlive;
+
 const MAX_UNAUTHENTICATED_CONNECTIONS: usize = 1024;
 /// The size of the budget of [`UnauthenticatedConnections::take_accept_delay`].
 const MAX_ACCEPT_DELAYS: u32 = 200;
@@ -47,6 +49,7 @@ pub struct ConnectionInfo {
     pub origin: Origin,
     pub(super) close: CancellationToken,
     number: u64,
+    keep_alive: Arc<KeepAlive>,
     unauthenticated: UnauthenticatedConnections,
     /// The hash of the latest valid secret, and the permit that counts this connection against that caller's
     /// limit.
@@ -55,7 +58,7 @@ pub struct ConnectionInfo {
 
 impl UnauthenticatedConnections {
     /// Registers a new connection. At the limit, it first evicts another.
-    pub fn admit(&self, origin: Origin) -> ConnectionInfo {
+    pub fn admit(&self, origin: Origin, keep_alive: Arc<KeepAlive>) -> ConnectionInfo {
         if self.state().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
         }
@@ -69,6 +72,7 @@ impl UnauthenticatedConnections {
             origin,
             close,
             number,
+            keep_alive,
             unauthenticated: self.clone(),
             caller: Mutex::default(),
         }
@@ -117,9 +121,16 @@ impl State {
 }
 
 impl ConnectionInfo {
-    /// The info for one request that another server has forwarded. That server limits the real connection.
-    pub fn forwarded(origin: Origin) -> Self {
-        UnauthenticatedConnections::default().admit(origin)
+    /// The info for one request that another server has forwarded over this connection. That server limits
+    /// the caller's own connection.
+    pub fn forwarded(&self, origin: Origin) -> Self {
+        UnauthenticatedConnections::default().admit(origin, Arc::clone(&self.keep_alive))
+    }
+
+    /// Asks for the connection to stay open while its agent is silent, or waits for work. Returns whether
+    /// there is room for that.
+    pub fn keep_open(&self) -> bool {
+        self.keep_alive.is_granted()
     }
 
     /// Counts the connection as that of the caller with this secret, if `allow` returns a permit. The caller
@@ -154,16 +165,17 @@ impl Drop for ConnectionInfo {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::listener::keep_alive::KeptConnections;
 
     #[test]
     fn a_flood_from_one_network_cuts_only_its_own_oldest_connections() {
         let unauthenticated = UnauthenticatedConnections::default();
         let origin = |text: &str| Origin::from(text.parse::<IpAddr>().unwrap());
-        let other = unauthenticated.admit(origin("2001:db8:1::1"));
-        let known = unauthenticated.admit(origin("2001:db8::1"));
+        let admit = |origin| unauthenticated.admit(origin, KeptConnections::new().candidate());
+        let other = admit(origin("2001:db8:1::1"));
+        let known = admit(origin("2001:db8::1"));
         known.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
-        let flood: Vec<_> =
-            (0..2000).map(|n| unauthenticated.admit(origin(&format!("2001:db8::{n}")))).collect();
+        let flood: Vec<_> = (0..2000).map(|n| admit(origin(&format!("2001:db8::{n}")))).collect();
         assert!(!other.close.is_cancelled() && !known.close.is_cancelled());
         assert_eq!(
             flood.iter().position(|info| !info.close.is_cancelled()),
@@ -176,7 +188,7 @@ mod tests {
         assert_eq!([delays(), delays()], [MAX_ACCEPT_DELAYS as usize, 0]);
         other.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
         assert_eq!(delays(), 0, "there is room");
-        let _newcomer = unauthenticated.admit(other.origin);
+        let _newcomer = admit(other.origin);
         assert_eq!(delays(), 1);
     }
 }

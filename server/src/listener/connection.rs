@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
+use axum::http::HeaderValue;
+use axum::http::header::CONNECTION;
 use futures_util::{FutureExt, TryFutureExt};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -41,7 +43,7 @@ const IDLE_AFTER: Duration = Duration::from_millis(200);
 
 /// A response extension which says that the request was read to its end, and that its caller will be silent
 /// for a while. The connection then frees its buffers, which are most of the memory that a host costs the
-/// server.
+/// server. If too many are open, it closes instead.
 #[derive(Clone)]
 pub struct Idle;
 
@@ -145,10 +147,16 @@ impl Connection {
             call.extensions_mut().insert(Arc::clone(&info));
             let detector = Arc::clone(&watcher);
             detector.on_call();
-            app().oneshot(call).inspect_ok(move |reply| {
-                if reply.extensions().get::<Idle>().is_some() {
-                    detector.on_idle();
+            let info = Arc::clone(&info);
+            app().oneshot(call).map_ok(move |mut reply| {
+                match reply.extensions().get::<Idle>() {
+                    Some(Idle) if info.keep_open() => detector.on_idle(),
+                    Some(Idle) => {
+                        reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    None => {}
                 }
+                reply
             })
         });
         let mut http = http1::Builder::new();

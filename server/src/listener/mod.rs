@@ -3,6 +3,7 @@
 pub mod acme;
 mod admission;
 mod connection;
+mod keep_alive;
 mod no_shutdown;
 pub mod tls;
 
@@ -22,6 +23,7 @@ use self::admission::UnauthenticatedConnections;
 pub use self::admission::{ConnectionInfo, Origin};
 use self::connection::Connection;
 pub use self::connection::Idle;
+use self::keep_alive::KeptConnections;
 
 const ACCEPT_DELAY: Duration = Duration::from_millis(5);
 /// How many connections may wait to be accepted, as a whole fleet's do after an outage. The system may allow
@@ -52,6 +54,7 @@ pub async fn serve(
 ) {
     let app: App = Arc::new(app);
     let unauthenticated = UnauthenticatedConnections::default();
+    let kept = KeptConnections::new();
     let mut connections = JoinSet::new();
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
@@ -66,7 +69,7 @@ pub async fn serve(
         }
         // Replies are small, and an agent is waiting for them. If this fails, they are only slower.
         stream.set_nodelay(true).ok();
-        let info = Arc::new(unauthenticated.admit(peer.ip().into()));
+        let info = Arc::new(unauthenticated.admit(peer.ip().into(), kept.candidate()));
         // Each connection gets a child of `stop`. Otherwise all of them would contend for one token's lock
         // whenever they wake.
         let close = info.close.clone();

@@ -1,7 +1,7 @@
 //! Attempts: the results that hosts have sent, one row for each reported range of blocks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,8 +14,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{
-    FailedTask, Store, Value, contributions, cursor, for_rows, json, number, numbers, one_row,
-    orphans, tasks,
+    Dialect, FailedTask, Store, Value, contributions, cursor, for_rows, json, number, one_row,
+    orphans, tasks, write_rows,
 };
 
 /// The `+ 0` keeps a planner from using the index on ranges, after which it would sort all matches for each page.
@@ -134,22 +134,19 @@ impl Store {
     }
 }
 
-/// The columns of the unique key, by which a duplicate attempt is recognised.
-const KEY: [&str; 5] = ["job", "range_start", "range_end", "host", "lease"];
-
 impl NewAttempt {
-    /// The values of the [`KEY`] columns.
-    fn key(&self) -> [u64; 5] {
-        let Self { job_id, range, host, lease, .. } = self;
-        [job_id.0, range.start, range.end, host.0, lease.0]
-    }
-
-    fn row(&self, judged: &Judgement) -> Result<impl Iterator<Item = Value> + use<>> {
+    fn row(&self, id: u64, judged: &Judgement) -> Result<[Value; 15]> {
         let (digest, start, inline) = match &self.result {
             StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
             StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
         };
-        Ok(self.key().into_iter().map(Value::from).chain([
+        Ok([
+            id.into(),
+            self.job_id.0.into(),
+            self.range.start.into(),
+            self.range.end.into(),
+            self.host.0.into(),
+            self.lease.0.into(),
             serde_json::to_string(&judged.accepted)?.into(),
             serde_json::to_string(&judged.checks)?.into(),
             u64::from(self.device.index.0).into(),
@@ -159,28 +156,57 @@ impl NewAttempt {
             digest.into(),
             start.into(),
             Value::Bytes(Some(inline)),
-        ]))
+        ])
     }
 }
 
 /// Inserts the attempts that are new and whose jobs exist, and returns their ids.
+///
+/// The ids are chosen here, because having the database return them costs as much as the insertion.
 async fn insert(
     connection: &mut AnyConnection,
     attempts: &[(&NewAttempt, &Judgement)],
 ) -> Result<Vec<Option<AttemptId>>> {
+    if attempts.is_empty() {
+        return Ok(Vec::new());
+    }
     let jobs: BTreeSet<_> = attempts.iter().map(|(new, _)| [new.job_id.0]).collect();
     let sql = "SELECT id FROM ({rows}) AS wanted JOIN jobs ON id = column1";
-    let jobs = for_rows(connection, sql, Vec::from_iter(jobs)).await?;
-    let jobs: BTreeSet<u64> = jobs.iter().map(|row| number(row, "id")).collect::<Result<_>>()?;
-    let rows = attempts.iter().filter(|(new, _)| jobs.contains(&new.job_id.0));
-    let rows = rows.map(|(new, judged)| new.row(judged)).collect::<Result<_>>()?;
-    let sql = "INSERT INTO attempts (job, range_start, range_end, host, lease, accepted, checks,
+    let jobs = ids(for_rows(connection, sql, Vec::from_iter(jobs)).await?)?;
+    let new_ids = reserve_ids(connection, attempts.len() as u64).await?;
+    let numbered = || attempts.iter().zip(new_ids.clone());
+    let rows = numbered().filter(|((new, _), _)| jobs.contains(&new.job_id.0));
+    let rows = rows.map(|((new, judged), id)| new.row(id, judged)).collect::<Result<_>>()?;
+    let sql = "INSERT INTO attempts (id, job, range_start, range_end, host, lease, accepted, checks,
                                      device_index, device_name, driver, busy_us, result_digest, result_start, result)
-               {rows} ON CONFLICT DO NOTHING RETURNING id, job, range_start, range_end, host, lease";
-    let read = |row: &AnyRow| Ok((numbers(row, KEY)?, AttemptId(number(row, "id")?)));
-    let mut added: HashMap<_, _> =
-        for_rows(connection, sql, rows).await?.iter().map(read).collect::<Result<_>>()?;
-    Ok(attempts.iter().map(|(new, _)| added.remove(&new.key())).collect())
+               {rows} ON CONFLICT (job, range_start, range_end, host, lease) DO NOTHING";
+    if write_rows(connection, sql, rows).await? == attempts.len() as u64 {
+        return Ok(new_ids.map(|id| Some(AttemptId(id))).collect());
+    }
+    let keys = numbered().map(|((new, _), id)| [new.job_id.0, id]).collect();
+    let sql = "SELECT id FROM ({rows}) AS tried JOIN attempts ON job = column1 AND id = column2";
+    let added = ids(for_rows(connection, sql, keys).await?)?;
+    Ok(new_ids.map(|id| added.contains(&id).then_some(AttemptId(id))).collect())
+}
+
+/// Returns `count` ids that no attempt has ever had. They are good until the transaction ends.
+async fn reserve_ids(connection: &mut AnyConnection, count: u64) -> Result<Range<u64>> {
+    let sql = match Dialect::of(connection) {
+        // SQLite moves its sequence on when the rows are inserted.
+        Dialect::Sqlite => {
+            "SELECT COALESCE(MAX(seq), 0) + $1 AS id FROM sqlite_sequence WHERE name = 'attempts'"
+        }
+        Dialect::Postgres => {
+            "SELECT setval('attempts_id_seq', nextval('attempts_id_seq') + $1 - 1) AS id"
+        }
+    };
+    let rows = sqlx::query(sql).bind(count.cast_signed()).fetch_all(connection).await?;
+    let end = number(&one_row(rows)?, "id")? + 1;
+    Ok(end - count..end)
+}
+
+fn ids(rows: Vec<AnyRow>) -> Result<BTreeSet<u64>> {
+    rows.iter().map(|row| number(row, "id")).collect()
 }
 
 fn read_attempt(row: &AnyRow) -> Result<Attempt> {

@@ -7,21 +7,25 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use idlegrid_common::{AttemptId, HostId, JobId};
+use idlegrid_common::{AttemptId, BlockRange, JobId};
 use idlegrid_scheduler::Delivery;
-use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, Row};
 
-use super::attempts::read_range;
-use super::{Store, attempt_snapshot, json, number, numbers, one_row, run};
+use super::{Store, attempt_snapshot, number, numbers, one_row, run};
 
 /// How many attempts one snapshot holds. It is small because commits of results wait while a snapshot is
 /// written.
 pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
 
-const SELECT_PAGE: &str = "SELECT id, host, range_start, range_end, accepted, checks FROM attempts
-                           WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
+/// A page of attempts as one text, with a JSON array for each. Fetching them as rows takes five times as long, and
+/// no result can be stored meanwhile.
+const SELECT_PAGE: &str = "
+    SELECT COALESCE(string_agg('[' || id || ',' || host || ',' || range_start || ',' || range_end || ','
+                               || accepted || ',' || checks || ']', ','), '') AS page
+    FROM (SELECT id, host, range_start, range_end, accepted, checks FROM attempts
+          WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3) AS page";
 
 impl Store {
     /// A job's attempts, oldest first.
@@ -104,21 +108,23 @@ async fn read_page(
     job_id: JobId,
     after: AttemptId,
 ) -> Result<Vec<Delivery>> {
-    let read = |row: &AnyRow| {
-        Ok(Delivery {
-            id: AttemptId(number(row, "id")?),
-            host: HostId(number(row, "host")?),
-            range: read_range(row)?,
-            accepted: json(row, "accepted")?,
-            checks: json(row, "checks")?,
-            is_void: false,
-            unpaid: Default::default(),
-        })
-    };
     let query = query_for_job(job_id, SELECT_PAGE)
         .bind(after.0.cast_signed())
         .bind(ATTEMPTS_PER_SNAPSHOT as i64);
-    query.fetch_all(connection).await?.iter().map(read).collect()
+    let text: String = one_row(query.fetch_all(connection).await?)?.try_get("page")?;
+    let read = |(id, host, start, end, accepted, checks)| Delivery {
+        id,
+        host,
+        range: BlockRange::new(start, end),
+        accepted,
+        checks,
+        is_void: false,
+        unpaid: Default::default(),
+    };
+    let rows: Vec<_> = serde_json::from_str(&format!("[{text}]"))?;
+    let mut page: Vec<_> = rows.into_iter().map(read).collect();
+    page.sort_by_key(|delivery| delivery.id);
+    Ok(page)
 }
 
 /// A query with the job's id bound as `$1`.
@@ -143,7 +149,9 @@ mod tests {
             let query = (0..arguments).fold(query, |query, _| query.bind(1_i64));
             let rows = query.fetch_all(&store.readers).await.unwrap();
             let plan: Vec<String> = rows.iter().map(|row| row.get("detail")).collect();
-            assert!(matches!(&plan[..], [step] if step.contains("attempts_by_job")), "{plan:?}");
+            // The other steps only run the inner query, which is called `page`.
+            let steps: Vec<_> = plan.iter().filter(|step| !step.ends_with(" page")).collect();
+            assert!(matches!(steps[..], [step] if step.contains("attempts_by_job")), "{plan:?}");
         }
     }
 }

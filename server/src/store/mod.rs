@@ -9,6 +9,7 @@ mod attempt_snapshot;
 mod attempts;
 mod audit;
 mod blenders;
+mod checkpoints;
 mod columns;
 mod contributions;
 mod database_file;
@@ -47,6 +48,7 @@ use sqlx::{AnyConnection, AnyPool, Connection};
 
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
+pub use self::checkpoints::run_checkpoints;
 use self::columns::{
     accounts_between, cursor, digest, flag, id_list, json, number, numbers, one_row, optional_json,
     optional_number, site, site_text,
@@ -62,7 +64,7 @@ pub use self::hosts::{Host, NewHost};
 pub use self::jobs::{Ending, FinalStats, IdempotencyKey, Job, NewJob, WaitingJob};
 pub use self::notifications::Notification;
 pub use self::pin::while_pinned;
-use self::rows::{Value, for_rows};
+use self::rows::{Value, for_rows, write_rows};
 pub use self::schema::{Dialect, FORMAT, LaterFormat};
 pub use self::search::{HostFilter, HostFlags, JobFilter};
 pub use self::secrets::{NewSecret, Parent, Purpose, SecretOwner};
@@ -77,8 +79,9 @@ use self::writer::{Statement, Writer};
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
 /// The cache holds the pages of 100,000 hosts. The size limit shrinks the write-ahead log after a backup has
-/// made it grow.
-const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
+/// made it grow. The log may reach 24 MiB before a commit copies it, which leaves [`run_checkpoints`] the time.
+const SQLITE_WRITER: &str = "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;
+                             PRAGMA wal_autocheckpoint = 6000";
 /// Forces index scans, since every write looks rows up by key. A plan that is made while a table is small
 /// would scan the table, and Postgres would keep that plan as the table grows.
 const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;

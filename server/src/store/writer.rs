@@ -1,5 +1,7 @@
 //! The connection through which a store writes. With several servers, it works only while this one leads.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use anyhow::{Result, ensure};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
@@ -14,11 +16,13 @@ pub(super) struct Writer {
     file: Option<OpenedFile>,
     /// The leader term that must still be the latest for a write to succeed.
     term: Option<Term>,
+    /// How many transactions have begun.
+    transactions: AtomicU64,
 }
 
 impl Writer {
     pub fn new(pool: AnyPool, file: Option<OpenedFile>, term: Option<Term>) -> Self {
-        Self { pool, file, term }
+        Self { pool, file, term, transactions: AtomicU64::new(0) }
     }
 
     pub fn file(&self) -> Option<&OpenedFile> {
@@ -32,6 +36,7 @@ impl Writer {
         // of a transaction, so take the write lock there.
         let opening = if self.file.is_some() { "BEGIN IMMEDIATE" } else { "BEGIN" };
         let mut transaction = self.pool.begin_with(opening).await?;
+        self.transactions.fetch_add(1, Ordering::Relaxed);
         if let Some(file) = &self.file {
             file.check()?;
         }
@@ -48,6 +53,17 @@ impl Writer {
         let mut transaction = self.begin().await?;
         super::run(&mut transaction, sql, arguments).await?;
         Ok(transaction.commit().await?)
+    }
+
+    /// How many transactions have begun.
+    pub fn transactions(&self) -> u64 {
+        self.transactions.load(Ordering::Relaxed)
+    }
+
+    /// Runs a statement between two transactions.
+    pub async fn run_alone(&self, sql: &'static str) -> Result<()> {
+        sqlx::raw_sql(sql).execute(&self.pool).await?;
+        Ok(())
     }
 
     pub async fn close(&self) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use idlegrid_api::spec::SiteName;
-use idlegrid_common::protocol::{LONG_POLL, SyncRequest, Usage};
+use idlegrid_common::protocol::{SyncRequest, Usage};
 use idlegrid_common::{DeviceId, HostId, JobId};
 use idlegrid_scheduler::{Steps, least_cap};
 use tokio::time::Instant;
@@ -14,8 +14,8 @@ use crate::store::{Host, Joules, PowerStep, THROUGHPUT_STEP_MS, now_ms};
 
 /// A device reports a launch only when it ends, so it may carry this much unreported time over to a later call.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(30);
-/// A device that has not called for this long counts as having been offline.
-const OFFLINE_AFTER: Duration = LONG_POLL.saturating_mul(2);
+/// A device that has not called for this long counts as having been offline. It is more than any heartbeat.
+const OFFLINE_AFTER: Duration = Duration::from_secs(75);
 /// How much of each site's past is charted. Twice this is kept in memory, since the chart ends a little while ago.
 pub const RECENT_SPAN: Duration = Duration::from_secs(600);
 /// The most time steps over which one report is spread.
@@ -162,7 +162,9 @@ impl Meter {
     pub(super) fn take_hosts(&mut self, limit: usize) -> Vec<(HostId, Joules)> {
         let mut hosts: Vec<_> =
             self.unstored_hosts.iter().map(|(&host, &joules)| (host, joules)).collect();
-        hosts.sort_by(|a, b| b.1.total().total_cmp(&a.1.total()));
+        if limit < hosts.len() {
+            hosts.select_nth_unstable_by(limit, |a, b| b.1.total().total_cmp(&a.1.total()));
+        }
         hosts.truncate(limit);
         for (host, _) in &hosts {
             self.unstored_hosts.remove(host);

@@ -30,7 +30,7 @@ use crate::store::{
 };
 
 /// The most lanes, and the most hosts, that are stored in one transaction. Results wait for that transaction.
-const MAX_BATCH: usize = 500;
+const MAX_BATCH: usize = 64;
 
 /// The statistics that belong to no single job.
 #[derive(Default)]

@@ -9,6 +9,8 @@ use super::MAX_BATCH;
 use crate::store::{Store, TelemetryBatch};
 
 const FLUSH_EVERY: Duration = Duration::from_secs(5);
+/// A large fleet has more to store than this, and the rest waits for the next time.
+const BATCHES_PER_FLUSH: usize = 10;
 
 /// The owner of the statistics that are not stored yet.
 pub trait TelemetrySource: Send + Sync {
@@ -42,7 +44,7 @@ impl Recorder {
         }
     }
 
-    /// Stores a last batch, with the energy of every host, when the server stops.
+    /// Stores the last batches, with the energy of every host, when the server stops.
     pub async fn flush(&self) {
         self.flush_some(usize::MAX).await;
     }
@@ -54,11 +56,23 @@ impl Recorder {
     }
 
     async fn flush_some(&self, max_hosts: usize) {
+        for _ in 0..BATCHES_PER_FLUSH {
+            if !self.store_batch(max_hosts).await {
+                break;
+            }
+        }
+    }
+
+    /// Stores one batch. Returns whether it did so, and there may be more.
+    async fn store_batch(&self, max_hosts: usize) -> bool {
         let _flushing = self.flushing.lock().await;
         let batch = self.source.take_batch(max_hosts);
         if let Err(error) = self.store.write_telemetry(&batch).await {
             tracing::warn!("cannot store the jobs' histories: {error:#}");
             self.source.restore_batch(&batch);
+            return false;
         }
+        let lanes = batch.histories.iter().map(|update| update.lanes.len()).sum();
+        [lanes, batch.sightings.len(), batch.drawn.len()].contains(&MAX_BATCH)
     }
 }

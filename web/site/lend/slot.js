@@ -111,8 +111,10 @@ export class Slot {
       if (this.#call) await this.#leave();
       await inTurn(async () => {
         while (!this.#held.length) {
-          const { waited } = await this.#sync();
-          if (!this.#held.length && waited < 1000 * GATHERING_MS) await pause(10 * GATHERING_MS, signal);
+          const { waited, next_call } = await this.#sync();
+          // A server that has no room for a waiting call says when to ask again.
+          const least = waited < 1000 * GATHERING_MS ? 10 * GATHERING_MS : 0;
+          if (!this.#held.length) await pause(Math.max(least, next_call / 1000), signal);
         }
       });
     }

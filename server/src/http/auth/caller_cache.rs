@@ -11,7 +11,7 @@ use idlegrid_common::{AccountId, Digest, HostId};
 use crate::store::{Host, Person, Purpose, ROOT, SecretOwner, Store};
 
 /// The most hosts that are loaded in bulk.
-const MAX_PRELOADED: u32 = 50_000;
+const MAX_PRELOADED: u32 = 200_000;
 /// If more callers than this are dropped at once, reloading hosts in bulk is quicker than a query for each.
 const BULK_RELOAD_THRESHOLD: usize = 200;
 

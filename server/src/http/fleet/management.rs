@@ -1,7 +1,7 @@
 //! The routes by which trusted PCs are managed: their check-ins, their limits, and the admin's alerts.
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use idlegrid_api::{Alert, FleetLimits, LimitsChange};
 use idlegrid_common::protocol::{CheckIn, CheckInReply};
 
@@ -10,6 +10,7 @@ use crate::background::run_to_completion;
 use crate::http::AppState;
 use crate::http::auth::Admin;
 use crate::http::wire::body::JsonBody;
+use crate::listener::Idle;
 use crate::store::Host;
 
 /// Learn the site's limits and any new release, and answer the admin's questions.
@@ -22,14 +23,13 @@ pub async fn check_in(
     State(app): AppState,
     host: Host,
     JsonBody(call): JsonBody<CheckIn>,
-) -> Result<Json<CheckInReply>, ApiError> {
+) -> Result<(Extension<Idle>, Json<CheckInReply>), ApiError> {
     if !host.is_trusted() {
         app.authenticator.limits.check_ins.check(&host.id)?;
     }
-    Ok(Json(
-        run_to_completion(async move { app.grid.management.on_check_in(&host, call).await })
-            .await?,
-    ))
+    let reply =
+        run_to_completion(async move { app.grid.management.on_check_in(&host, call).await });
+    Ok((Extension(Idle), Json(reply.await?)))
 }
 
 /// Get the limits that are set for trusted PCs.

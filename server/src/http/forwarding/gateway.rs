@@ -203,7 +203,9 @@ impl Follower {
         mut reply: reqwest::Response,
         role: watch::Receiver<ClusterRole>,
     ) -> Response {
-        let is_sync = reply.status().is_success() && reply.url().path() == "/api/v1/agent/sync";
+        let agent_call = reply.url().path().strip_prefix("/api/v1/agent/");
+        let is_idle =
+            reply.status().is_success() && matches!(agent_call, Some("sync" | "rest" | "check-in"));
         let status = reply.status();
         let mut headers = std::mem::take(reply.headers_mut());
         for name in [CONNECTION, TRANSFER_ENCODING] {
@@ -229,7 +231,7 @@ impl Follower {
                 },
             )),
         };
-        let mut reply = (status, is_sync.then_some(Extension(Idle)), body).into_response();
+        let mut reply = (status, is_idle.then_some(Extension(Idle)), body).into_response();
         *reply.headers_mut() = headers;
         reply
     }

@@ -61,10 +61,10 @@ pub async fn receive(
         // Digests are compared in constant time.
         let forwarded =
             from_header(forwarded).filter(|forwarded: &Forwarded| forwarded.pass == peers.pass);
-        let own = Arc::new(ConnectionInfo::forwarded(forwarded.ok_or(MISDIRECTED)?.origin.into()));
-        if let Some(connection) = call.extensions_mut().insert(own) {
-            connection.authenticate(peers.pass, || Ok::<_, ApiError>(()))?;
-        }
+        let origin = forwarded.ok_or(MISDIRECTED)?.origin.into();
+        let connection: Arc<ConnectionInfo> = call.extensions_mut().remove().ok_or(MISDIRECTED)?;
+        connection.authenticate(peers.pass, || Ok::<_, ApiError>(()))?;
+        call.extensions_mut().insert(Arc::new(connection.forwarded(origin)));
     }
     let follower_sends_blob = forwarded.is_some() && call.method() == Method::GET;
     let mut reply = next.run(call).await;

@@ -141,7 +141,7 @@ pub async fn put_file(
         return Err(too_large());
     }
     let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
-    let body = body::pieces(body, size, excess)?;
+    let body = body::pieces(body, size, move || excess.clone())?;
     let slot = app.authenticator.limits.upload(&person).await?;
     let guard = app.grid.blobs.guard(digest);
     reserve(&app, &person, digest, size).await?;

@@ -78,7 +78,7 @@ async fn open_form(
     let (head, body) = call.into_parts();
     let backlog = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&backlog);
-    let body = body::pieces(body, limit, excess)?.map(move |piece| {
+    let body = body::pieces(body, limit, move || excess.clone())?.map(move |piece| {
         let piece = piece?;
         match count.fetch_add(piece.len(), Ordering::Relaxed) {
             ..MAX_BACKLOG_BYTES => Ok(piece),

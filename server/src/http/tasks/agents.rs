@@ -168,7 +168,7 @@ pub async fn put_task_upload(
     body: Body,
 ) -> Result<Json<FileStatus>, ApiError> {
     let excess = ApiError::Malformed(format!("the body goes past the size, {}", query.size));
-    let body = body::pieces(body, query.size, excess)?;
+    let body = body::pieces(body, query.size, move || excess.clone())?;
     let receiving = run_to_completion(async move {
         let task = TaskId { job, position };
         Ok(app

@@ -20,14 +20,14 @@ const FIRST_TIME_BUDGET: Duration = Duration::from_secs(10);
 const BYTES_PER_SECOND: f64 = 1024.0;
 const MAX_TIME_BUDGET: Duration = Duration::from_secs(60);
 
-/// Streams a body. It fails with `excess` beyond `limit` bytes, and at once if it declares a greater length.
+/// Streams a body. It fails with `excess()` beyond `limit` bytes, and at once if it declares a greater length.
 pub fn pieces(
     body: Body,
     limit: u64,
-    excess: ApiError,
+    excess: impl Fn() -> ApiError,
 ) -> Result<impl Stream<Item = Result<Bytes, ApiError>>, ApiError> {
     if body.size_hint().lower() > limit {
-        return Err(excess);
+        return Err(excess());
     }
     let start = (body.into_data_stream(), limit, FIRST_TIME_BUDGET, excess);
     Ok(stream::try_unfold(start, async |(mut body, left, time_budget, excess)| {
@@ -39,7 +39,7 @@ pub fn pieces(
         };
         let piece =
             piece.map_err(|error| ApiError::Malformed(format!("the body broke off: {error}")))?;
-        let left = left.checked_sub(piece.len() as u64).ok_or_else(|| excess.clone())?;
+        let left = left.checked_sub(piece.len() as u64).ok_or_else(&excess)?;
         let earned = Duration::from_secs_f64(piece.len() as f64 / BYTES_PER_SECOND);
         let time_budget =
             (time_budget.saturating_sub(began.elapsed()) + earned).min(MAX_TIME_BUDGET);
@@ -54,8 +54,9 @@ pub async fn whole(
     limit: usize,
     mut reserve: impl FnMut(usize) -> Result<(), ApiError>,
 ) -> Result<Bytes, ApiError> {
-    let excess =
-        ApiError::TooLarge(format!("the body of this call has at most {}", ByteSize(limit as u64)));
+    let excess = || {
+        ApiError::TooLarge(format!("the body of this call has at most {}", ByteSize(limit as u64)))
+    };
     let stated = body.size_hint().lower() as usize;
     let mut all = Vec::new();
     let mut pieces = pin!(pieces(body, limit as u64, excess)?);
