@@ -8,21 +8,14 @@ from typing import Any
 
 import bpy
 import numpy as np
-import OpenEXR
+from equal_error import Picture, read_exr
 from mathutils import Vector
-from numpy.typing import NDArray
 
-Picture = NDArray[np.float32]
 # From the front, the right and above, in Blender's axes.
 VIEW_FROM = Vector((0.55, -0.8, 0.42)).normalized()
 FOV_DEGREES = 30
 # Russian roulette ends paths long before this.
 BOUNCES = 128
-
-
-def read_exr(path: Path) -> Picture:
-    channels = OpenEXR.File(str(path), separate_channels=True).channels()
-    return np.stack([channels[name].pixels for name in "RGB"], -1).astype(np.float32)
 
 
 def in_gltf_axes(point: Any) -> str:

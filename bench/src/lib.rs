@@ -48,6 +48,8 @@ pub enum Bench {
     Dispatch(server::Dispatch),
     /// Dispatch as the history grows, and how soon a killed server has its whole fleet back
     Restart(server::Restart),
+    /// A huge fleet that calls when it is told to: while it works, across a restart, and with no work
+    Fleet(server::Fleet),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
     Schedule(scheduler::Schedule),
     /// The longest that balancing a stepped job keeps the scheduler from calls, against the time that it takes
@@ -64,9 +66,10 @@ impl Bench {
     /// Runs the benchmark, unless `stop` is cancelled first.
     pub fn run(self, stop: CancellationToken) -> Running {
         let running = match self {
-            // These two must see `stop` on their own thread, so that their server process is killed.
+            // These three must see `stop` on their own thread, so that their server process is killed.
             Self::Dispatch(dispatch) => return on_one_thread(|| dispatch.run(), stop),
             Self::Restart(restart) => return on_one_thread(|| restart.run(), stop),
+            Self::Fleet(fleet) => return on_one_thread(|| fleet.run(), stop),
             Self::Devices => idlegrid_agent::bench::devices(),
             Self::Overhead(overhead) => overhead.run().boxed_local(),
             Self::Animation(animation) => animation.run().boxed_local(),

@@ -1,14 +1,17 @@
 //! Many fake agents, each on a connection of its own.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::JoinLink;
 use tokio::task::JoinSet;
 
-use super::connection::Connection;
+use super::connection::{Connection, Connector};
 use super::fake_agent::FakeAgent;
 
-const JOINING_AT_ONCE: usize = 64;
+pub const MAX_AGENTS: u64 = 200_000;
+pub const JOINING_AT_ONCE: usize = 64;
 
 pub struct ConnectedAgent {
     agent: FakeAgent,
@@ -16,6 +19,18 @@ pub struct ConnectedAgent {
 }
 
 impl ConnectedAgent {
+    /// Joins a grid, and gets a first lease.
+    pub async fn join(connector: &Connector, link: &JoinLink, number: usize) -> Result<Self> {
+        let mut connection = connector.connection(number);
+        let agent = FakeAgent::join(&mut connection, link, number).await?;
+        Ok(Self { agent, connection })
+    }
+
+    /// How soon the latest reply told it to call again.
+    pub fn next_call(&self) -> Duration {
+        self.agent.next_call
+    }
+
     /// Reports a chunk and gets the next. Returns whether a result was accepted.
     pub async fn call(&mut self) -> Result<bool> {
         self.agent.call(&mut self.connection).await
@@ -24,11 +39,8 @@ impl ConnectedAgent {
 
 /// Joins `count` agents to a grid. Each then holds a lease.
 pub async fn join(link: &JoinLink, count: usize) -> Result<Vec<ConnectedAgent>> {
-    let join_one = async |number| {
-        let mut connection = Connection::new(&link.server)?;
-        let agent = FakeAgent::join(&mut connection, link, number).await?;
-        Ok(ConnectedAgent { agent, connection })
-    };
+    let connector = Connector::new(&link.server)?;
+    let join_one = |number| ConnectedAgent::join(&connector, link, number);
     stream::iter(0..count).map(join_one).buffer_unordered(JOINING_AT_ONCE).try_collect().await
 }
 

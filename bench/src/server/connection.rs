@@ -2,46 +2,75 @@
 //! would use as much CPU time as the server does.
 
 use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use idlegrid_client::pin;
-use idlegrid_common::{Address, SplitMix64};
+use idlegrid_common::{Address, Backoff, SplitMix64};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::{ClientConfig, Resumption};
 
 const USER_AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
 /// A reply that grants a lease fits into this.
 const READ_BYTES: usize = 2048;
-const MAX_TRIES: u32 = 100;
+const MAX_TRIES: u32 = 30;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-pub struct Connection {
-    host: String,
+/// How to reach a server. All connections share one, since a TLS configuration is large.
+#[derive(Clone)]
+pub struct Connector {
+    address: SocketAddr,
     tls: Option<TlsConnector>,
+}
+
+impl Connector {
+    /// `server` must be on this machine.
+    pub fn new(server: &Address) -> Result<Self> {
+        let connector = |mut config: ClientConfig| {
+            // A server remembers too few sessions for the agents of a large fleet to resume theirs.
+            config.resumption = Resumption::disabled();
+            Arc::new(config).into()
+        };
+        let tls = server.fingerprint.map(pin::config).transpose()?.map(connector);
+        Ok(Self { address: host_of(server).parse()?, tls })
+    }
+
+    /// The connection of the agent with this number. It is made at the first call, and again whenever the
+    /// server has closed it.
+    pub fn connection(&self, number: usize) -> Connection {
+        // One address has too few ports for a large fleet. Only Linux has more than one for loopback.
+        let last_byte = if cfg!(target_os = "linux") { 1 + (number % 250) as u8 } else { 1 };
+        let source = Ipv4Addr::new(127, 0, 0, last_byte);
+        Connection { connector: self.clone(), source, stream: None, retries: 0, connects: 0 }
+    }
+}
+
+pub struct Connection {
+    connector: Connector,
+    source: Ipv4Addr,
     stream: Option<Box<dyn Stream>>,
     /// How many calls were repeated, after a `Retry-After` or a broken connection.
     pub retries: u64,
+    /// How many times it has connected.
+    pub connects: u64,
 }
 
 impl Connection {
-    /// The connection is made at the first call, and again whenever the server has closed it.
-    pub fn new(server: &Address) -> Result<Self> {
-        let tls =
-            server.fingerprint.map(pin::config).transpose()?.map(|config| Arc::new(config).into());
-        Ok(Self { host: host_of(server).into(), tls, stream: None, retries: 0 })
-    }
-
     async fn connect(&mut self) -> Result<Box<dyn Stream>> {
-        let stream = TcpStream::connect(&self.host).await?;
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((self.source, 0).into())?;
+        let stream = socket.connect(self.connector.address).await?;
         stream.set_nodelay(true)?;
-        Ok(match &self.tls {
-            Some(tls) => Box::new(tls.connect("localhost".try_into()?, stream).await?),
+        self.connects += 1;
+        Ok(match &self.connector.tls {
+            Some(tls) => Box::new(Box::pin(tls.connect("localhost".try_into()?, stream)).await?),
             None => Box::new(stream),
         })
     }
@@ -62,20 +91,25 @@ impl Connection {
             call,
             "POST /api/v1/agent/{path} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {token}\r\n\
              user-agent: {USER_AGENT}\r\ncontent-length: {}\r\n\r\n",
-            self.host,
+            self.connector.address,
             body.len()
         )?;
         call.extend_from_slice(body);
+        let mut backoff = None;
         for tries in 1..=MAX_TRIES {
-            let seconds = match self.send(&call).await {
+            let pause = match self.send(&call).await {
                 Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(seconds)) => seconds,
-                Err(error) if error.is::<std::io::Error>() && tries < MAX_TRIES => 0,
+                Ok(Err(seconds)) => {
+                    let jitter = SplitMix64::new(getrandom::u64()?).fraction();
+                    Duration::from_secs_f64(seconds as f64 + jitter)
+                }
+                Err(error) if error.is::<std::io::Error>() && tries < MAX_TRIES => {
+                    backoff.get_or_insert(Backoff::new(getrandom::u64()?)).next_delay()
+                }
                 Err(error) => return Err(error),
             };
             self.retries += 1;
-            let jitter = SplitMix64::new(getrandom::u64()?).fraction();
-            tokio::time::sleep(Duration::from_secs_f64(seconds as f64 + jitter)).await;
+            tokio::time::sleep(pause).await;
         }
         bail!("the server keeps turning a call away")
     }
@@ -103,7 +137,8 @@ impl Connection {
             };
             let length = number("content-length").context("a reply has no length")?;
             let Some(body) = reply.get(start..start + length) else { continue };
-            self.stream = Some(stream);
+            let closes = |it: &httparse::Header| it.name == "connection" && it.value == b"close";
+            self.stream = Some(stream).filter(|_| !head.headers.iter().any(closes));
             if let Some(seconds) = number("retry-after") {
                 return Ok(Err(seconds));
             }

@@ -11,8 +11,8 @@ use idlegrid_console::{Outcome, count_parser};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::fleet::{self, ConnectedAgent};
-use super::process::{ServerFlags, ServerProcess};
+use super::agents::{self, ConnectedAgent, MAX_AGENTS};
+use super::process::{Heartbeat, ServerFlags, ServerProcess};
 use crate::statistics::percentile_ms;
 
 /// An upper bound on any server's rate, which decides how large the jobs are.
@@ -23,7 +23,7 @@ const WAIT: Duration = Duration::from_secs(10);
 #[derive(Args)]
 pub struct Dispatch {
     /// How many agents call, each on a connection of its own
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count_parser(50_000))]
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count_parser(MAX_AGENTS))]
     agents: usize,
     /// For how long they call
     #[arg(long, value_name = "S", default_value_t = 10, value_parser = count_parser(600))]
@@ -34,16 +34,20 @@ pub struct Dispatch {
     /// Then cancel the jobs, and give the server's peak memory once all have waited for work together
     #[arg(long)]
     then_wait: bool,
+    /// First submit this many jobs that none of the agents can run
+    #[arg(long, value_name = "N", value_parser = count_parser(100_000))]
+    unrunnable: Option<usize>,
     #[command(flatten)]
     server: ServerFlags,
 }
 
 impl Dispatch {
     pub async fn run(self) -> Result<Outcome> {
-        let mut server = ServerProcess::start(self.server).await?;
+        let mut server = ServerProcess::start(self.server, Heartbeat::Longest).await?;
+        server.submit_unrunnable(self.unrunnable.unwrap_or(0)).await?;
         let rate = self.every.map_or(MAX_CHUNKS_A_SECOND, |every| self.agents.div_ceil(every));
         let jobs = server.submit(rate * self.seconds + 3 * self.agents).await?;
-        let agents = fleet::join(&server.link, self.agents).await?;
+        let agents = agents::join(&server.link, self.agents).await?;
 
         let cpu_before = server.cpu_seconds();
         let began = Instant::now();
@@ -54,7 +58,7 @@ impl Dispatch {
         let first =
             |index| began + every.unwrap_or_default().mul_f64(index as f64 / self.agents as f64);
         let (agents, times) =
-            fleet::run_each(agents, |index, agent| call_until(agent, first(index), every, end))
+            agents::run_each(agents, |index, agent| call_until(agent, first(index), every, end))
                 .await?;
         let mut times = times.concat();
         let seconds = (Instant::now().max(end) - began).as_secs_f64();
@@ -65,7 +69,7 @@ impl Dispatch {
             .zip(cpu_before)
             .map(|(after, before)| (after - before) * 1e6 / chunks as f64);
         server.cancel_and_verify(&jobs, chunks).await?;
-        let retries = fleet::retries(&agents);
+        let retries = agents::retries(&agents);
         let mut waiting_peak = None;
         if self.then_wait {
             // No job is left, so the server holds each agent's second call open.
@@ -74,7 +78,7 @@ impl Dispatch {
                 timeout(WAIT, agent.call()).await.ok().transpose()?;
                 Ok((agent, ()))
             };
-            fleet::run_each(agents, wait).await?;
+            agents::run_each(agents, wait).await?;
             waiting_peak = server.peak_mib();
         }
         server.kill().await?;

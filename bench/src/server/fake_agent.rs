@@ -1,5 +1,8 @@
 //! An agent that speaks the real protocol and computes nothing, and a job of one-block chunks for it.
 
+use std::sync::LazyLock;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use idlegrid_api::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
 use idlegrid_client::rest::Client;
@@ -12,6 +15,18 @@ use idlegrid_kernels::pathtrace::TILE;
 use idlegrid_runner::input::scene_files;
 
 use super::connection::Connection;
+
+/// Every built-in kernel, and no doubles.
+static ABILITIES: LazyLock<Abilities> =
+    LazyLock::new(|| Abilities { features: idlegrid_kernels::features(), ..Abilities::default() });
+
+/// Submits a job that no fake agent can run, because it needs doubles.
+pub async fn submit_unrunnable(client: &Client) -> Result<JobId> {
+    let spec = serde_json::from_value(serde_json::json!({
+        "kind": "mandelbrot", "width": 1e-9
+    }))?;
+    Ok(client.submit(&spec, &Default::default()).await?.id)
+}
 
 /// Submits a render of at least this many blocks, which are leased one at a time.
 pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
@@ -32,6 +47,8 @@ pub struct FakeAgent {
     secret: String,
     calls: u64,
     held: Option<Grant>,
+    /// How soon the latest reply told it to call again.
+    pub next_call: Duration,
 }
 
 impl FakeAgent {
@@ -46,7 +63,8 @@ impl FakeAgent {
             secret: format!("{}{number}", link.token),
         };
         connection.post::<JoinReply>("join", &link.token, &serde_json::to_vec(&request)?).await?;
-        let mut agent = Self { secret: request.secret, calls: 0, held: None };
+        let mut agent =
+            Self { secret: request.secret, calls: 0, held: None, next_call: Duration::ZERO };
         agent.call(connection).await.map(|_| agent)
     }
 
@@ -57,7 +75,7 @@ impl FakeAgent {
         let mut request = SyncRequest {
             version: VERSION,
             device,
-            abilities: Abilities { features: idlegrid_kernels::features(), ..Abilities::default() },
+            abilities: ABILITIES.clone(),
             call: self.calls,
             wants_work: true,
             ..SyncRequest::default()
@@ -81,6 +99,7 @@ impl FakeAgent {
         let mut reply: SyncReply =
             connection.post("sync", &self.secret, &frame::encode(&request, &payload)?).await?;
         self.calls += 1;
+        self.next_call = reply.next_call.into();
         self.held = reply.grants.pop();
         Ok(reply.receipts.contains(&Receipt::Accepted))
     }

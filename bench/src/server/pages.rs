@@ -22,7 +22,7 @@ use idlegrid_server::{Config, Server, Timing};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Connection;
+use super::connection::Connector;
 use super::fake_agent::{FakeAgent, submit_blocks};
 use crate::statistics::median;
 
@@ -118,7 +118,7 @@ impl Pages {
         let left = &AtomicU64::new(self.chunks as u64);
         let drive = async |first: usize| {
             let mut hosts = Vec::new();
-            let connection = &mut Connection::new(&link.server)?;
+            let connection = &mut Connector::new(&link.server)?.connection(0);
             for number in (first..self.hosts).step_by(CONNECTIONS) {
                 hosts.push(FakeAgent::join(connection, link, number).await?);
             }

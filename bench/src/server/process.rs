@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::connection::host_of;
-use super::fake_agent::submit_blocks;
+use super::fake_agent::{submit_blocks, submit_unrunnable};
 
 /// The most blocks in one job, which is about as many as the largest picture has.
 const JOB_BLOCKS: usize = 1_000_000;
@@ -28,22 +28,31 @@ pub struct ServerFlags {
     tls: bool,
 }
 
+/// The server's `--heartbeat`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Heartbeat {
+    Default,
+    /// For agents that ignore it. No lease then expires while a large fleet joins.
+    Longest,
+}
+
 pub struct ServerProcess {
     server: Child,
     pub link: JoinLink,
     client: Client,
     flags: ServerFlags,
+    heartbeat: Heartbeat,
     folder: TempDir,
 }
 
 impl ServerProcess {
-    pub async fn start(flags: ServerFlags) -> Result<Self> {
+    pub async fn start(flags: ServerFlags, heartbeat: Heartbeat) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("idlegrid-").tempdir()?;
-        let server = serve(&folder, "127.0.0.1:0", &flags).await?;
+        let server = serve(&folder, "127.0.0.1:0", &flags, heartbeat).await?;
         let read = |name| std::fs::read_to_string(folder.path().join(name));
         let link: JoinLink = read("join.url")?.trim().parse()?;
         let client = idlegrid_runner::connect(&link.server, read("admin.token")?.trim())?;
-        Ok(Self { server, link, client, flags, folder })
+        Ok(Self { server, link, client, flags, heartbeat, folder })
     }
 
     pub async fn kill(&mut self) -> Result<()> {
@@ -53,7 +62,7 @@ impl ServerProcess {
     /// Starts the server again on the same port, and returns once it is ready.
     pub async fn restart(&mut self) -> Result<()> {
         let address = host_of(&self.link.server);
-        self.server = serve(&self.folder, address, &self.flags).await?;
+        self.server = serve(&self.folder, address, &self.flags, self.heartbeat).await?;
         Ok(())
     }
 
@@ -66,15 +75,29 @@ impl ServerProcess {
             .await
     }
 
-    /// Cancels the jobs, and fails unless the server has stored exactly `acknowledged` of their blocks.
-    pub async fn cancel_and_verify(&self, jobs: &[JobId], acknowledged: usize) -> Result<()> {
+    /// Submits this many jobs that no fake agent can run.
+    pub async fn submit_unrunnable(&self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            submit_unrunnable(&self.client).await?;
+        }
+        Ok(())
+    }
+
+    /// Cancels the jobs, and returns how many of their blocks the server has stored.
+    pub async fn cancel(&self, jobs: &[JobId]) -> Result<usize> {
         let mut stored = 0.0;
         for &job in jobs {
             let job = self.client.control_job(job, "cancel").await?;
             stored += (job.progress * job.blocks as f64).round();
         }
+        Ok(stored as usize)
+    }
+
+    /// Cancels the jobs, and fails unless the server has stored exactly `acknowledged` of their blocks.
+    pub async fn cancel_and_verify(&self, jobs: &[JobId], acknowledged: usize) -> Result<()> {
+        let stored = self.cancel(jobs).await?;
         ensure!(
-            acknowledged > 0 && stored == acknowledged as f64,
+            acknowledged > 0 && stored == acknowledged,
             "{acknowledged} chunks were acknowledged, and {stored} stored"
         );
         Ok(())
@@ -96,11 +119,16 @@ impl ServerProcess {
 }
 
 /// Starts `idlegrid serve`, without the user's `IDLEGRID_` variables, and returns once it is ready.
-async fn serve(data: &TempDir, address: &str, flags: &ServerFlags) -> Result<Child> {
+async fn serve(
+    data: &TempDir,
+    address: &str,
+    flags: &ServerFlags,
+    heartbeat: Heartbeat,
+) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command
-        // With the longest heartbeat, no lease expires while a large fleet joins.
-        .args(["serve", "--listen", address, "--heartbeat=60", "--log-level=error"])
+        .args(["serve", "--listen", address, "--log-level=error"])
+        .args((heartbeat == Heartbeat::Longest).then_some("--heartbeat=60"))
         // With a JSON log the server's advice is logged as warnings, which the log level then hides.
         .arg("--log-format=json")
         // A scratch database may have been used before, with blobs that have gone since.

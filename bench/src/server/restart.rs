@@ -12,8 +12,8 @@ use idlegrid_console::{Outcome, count_parser, note};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::fleet::{self, ConnectedAgent};
-use super::process::{ServerFlags, ServerProcess};
+use super::agents::{self, ConnectedAgent, MAX_AGENTS};
+use super::process::{Heartbeat, ServerFlags, ServerProcess};
 
 /// This many of the agents build up the history, calling as fast as they are answered.
 const BUSY_AGENTS: usize = 256;
@@ -24,7 +24,7 @@ pub struct Restart {
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = count_parser(20_000_000))]
     results: usize,
     /// How many agents hold a lease when the server is killed
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(50_000))]
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(MAX_AGENTS))]
     agents: usize,
     #[command(flatten)]
     server: ServerFlags,
@@ -32,18 +32,18 @@ pub struct Restart {
 
 impl Restart {
     pub async fn run(self) -> Result<Outcome> {
-        let mut server = ServerProcess::start(self.server).await?;
+        let mut server = ServerProcess::start(self.server, Heartbeat::Longest).await?;
         let tenth = self.results.div_ceil(10);
         let jobs = server.submit(12 * tenth + 3 * self.agents).await?;
         note(format_args!("Storing {} results", 11 * tenth));
-        let mut agents = fleet::join(&server.link, self.agents).await?;
+        let mut agents = agents::join(&server.link, self.agents).await?;
         let mut busy = agents.split_off(self.agents.saturating_sub(BUSY_AGENTS));
         let mut rates = Vec::new();
         // The second and the fourth phase give the rates with a short history and with a long one.
         for tenths in [1, 1, 8, 1] {
             let began = Instant::now();
             let left = Arc::new(AtomicUsize::new(tenths * tenth));
-            busy = fleet::run_each(busy, |_, agent| call_while_left(agent, Arc::clone(&left)))
+            busy = agents::run_each(busy, |_, agent| call_while_left(agent, Arc::clone(&left)))
                 .await?
                 .0;
             rates.push((tenths * tenth) as f64 / began.elapsed().as_secs_f64());
@@ -55,17 +55,17 @@ impl Restart {
             agent.connection.disconnect();
         }
         let began = Instant::now();
-        let earlier = fleet::retries(&agents);
+        let earlier = agents::retries(&agents);
         server.restart().await?;
         let ready = began.elapsed().as_secs_f64();
         let report = move |_, mut agent: ConnectedAgent| async move {
             agent.call().await?;
             Ok((agent, began.elapsed().as_secs_f64()))
         };
-        let (agents, times) = fleet::run_each(agents, report).await?;
+        let (agents, times) = agents::run_each(agents, report).await?;
         let [first, last] =
             [f64::min, f64::max].map(|pick| times.iter().copied().fold(f64::NAN, pick));
-        let retries = fleet::retries(&agents) - earlier;
+        let retries = agents::retries(&agents) - earlier;
         let peak = server.peak_mib();
         server.cancel_and_verify(&jobs, 11 * tenth + self.agents).await?;
         server.kill().await?;
