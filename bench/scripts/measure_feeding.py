@@ -21,13 +21,15 @@ PLATE_SIDE = 2048
 HEAT_STEPS = 1000
 
 
-def run(idlegrid: str, folder: Path, *arguments: str) -> list[list[str]]:
+def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[str]]:
     """Runs a job on a private grid, and returns the lines of the driver's log, as words."""
     log = folder / "driver.log"
     log.unlink(missing_ok=True)
     variables = {
         "IDLEGRID_OPENCL_LIBRARY": str(folder / "libgpu.so"),
-        "POCL_QUIRK": "fast_gpu",
+        # The stand-in changes the kernels, so it must share no cache of compiled ones with the real driver.
+        "XDG_CACHE_HOME": str(folder / "cache"),
+        "POCL_QUIRK": quirks,
         "POCL_QUIRK_LOG": str(log),
     }
     command = [idlegrid, *arguments, "--device=opencl", "--json"]
@@ -59,8 +61,10 @@ def main() -> None:
         )
         render = ["render", str(ROOT / "tests/scenes/box.glb"), "-o", "out.exr", "--size=1920x1080"]
         figures = {
-            "render": busy(run(idlegrid, folder, *render, "--samples=256")),
-            "with --noise": busy(run(idlegrid, folder, *render, "--samples=1024", "--noise=0.005")),
+            "render": busy(run(idlegrid, folder, "fast_gpu", *render, "--samples=256")),
+            "with --noise": busy(
+                run(idlegrid, folder, "fast_gpu", *render, "--samples=1024", "--noise=0.005")
+            ),
         }
 
         plate = np.random.default_rng(0).random((PLATE_SIDE, PLATE_SIDE), np.float32)
@@ -68,7 +72,8 @@ def main() -> None:
         (folder / "heat.toml").write_text(
             f"kind = 'heat'\ninitial = 'plate.npy'\nsteps = {HEAT_STEPS}\nrate = 0.25"
         )
-        lines = run(idlegrid, folder, "run", "heat.toml", "-o", "out.npy")
+        # Only the transfers are counted, so these launches need no made-up times.
+        lines = run(idlegrid, folder, "gpu,unstaged", "run", "heat.toml", "-o", "out.npy")
         figures["heat, plates moved"] = {
             direction: round(sum(int(line[1]) for line in lines if line[0] == direction) / plate.nbytes, 1)
             for direction in ("read", "write")
