@@ -14,6 +14,9 @@ use crate::support::process::{Process, idlegrid, isolate};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::{shim, until};
 
+/// A still has two inputs: what all frames would share, and its frame.
+const SCENE_INPUTS: usize = 2;
+
 fn knots(samples: u32) -> Value {
     json!({"kind": "render", "scene": "knots.glb", "size": "96x96", "samples": samples})
 }
@@ -192,7 +195,10 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     let mut agent = start();
     grid.finish(grid.submit(&knots(64)));
     assert!(proxy.record().calls.iter().flat_map(|(_, reply)| &reply.grants).count() >= 5);
-    assert_eq!((proxy.record().downloads.len(), agent.log().matches("loaded job").count()), (1, 1));
+    assert_eq!(
+        (proxy.record().downloads.len(), agent.log().matches("loaded job").count()),
+        (SCENE_INPUTS, 1)
+    );
 
     // Neither a restart nor another render of the same scene may download or compile anything
     // again.
@@ -207,7 +213,10 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     agent.end(Signal::TERM);
     let _agent = start();
     grid.finish(grid.submit(&knots(2)));
-    assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 3, before));
+    assert_eq!(
+        (proxy.record().downloads.len(), before.len(), compiled()),
+        (SCENE_INPUTS, 3, before)
+    );
 }
 
 #[test]
@@ -217,15 +226,15 @@ fn an_input_with_one_wrong_byte_is_fetched_again() {
     let _agent = grid.agent_via("a", &proxy.link);
     let expected = undisturbed(&small_job(), "native");
     assert!(grid.finish(grid.submit(&small_job())) == expected);
-    assert_eq!(proxy.record().downloads.len(), 3);
+    assert_eq!(proxy.record().downloads.len(), SCENE_INPUTS + 2);
 
     // A corrupt byte in the agent's own cache must be detected too.
     let cached = fs::read_dir(grid.path("a/inputs")).unwrap().next().unwrap().unwrap().path();
     let mut contents = fs::read(&cached).unwrap();
-    contents[200] ^= 1;
+    contents[20] ^= 1;
     fs::write(cached, contents).unwrap();
     assert!(grid.finish(grid.submit(&small_job())) == expected);
-    assert_eq!(proxy.record().downloads.len(), 4);
+    assert_eq!(proxy.record().downloads.len(), SCENE_INPUTS + 3);
 }
 
 #[test]
@@ -234,9 +243,10 @@ fn a_broken_download_goes_on_where_it_stopped() {
     let proxy = Proxy::start(&grid.link, Record { downloads_to_cut: 1, ..Record::default() });
     let agent = grid.agent_via("a", &proxy.link);
     grid.finish(grid.submit(&knots(1)));
-    assert!(
-        matches!(&proxy.record().downloads[..], [None, Some(range)] if range.starts_with("bytes="))
-    );
+    let downloads = proxy.record().downloads.clone();
+    let ranges: Vec<_> = downloads.iter().flatten().collect();
+    assert_eq!(downloads.len(), SCENE_INPUTS + 1);
+    assert!(matches!(ranges[..], [range] if range.starts_with("bytes=")), "{downloads:?}");
     assert!(!agent.log().contains("does not match"));
 }
 
