@@ -34,6 +34,8 @@ use crate::{
 const LEAVING_TIME: Duration = Duration::from_secs(5);
 /// How often an agent that waits for work checks whether the PC has slept.
 const SLEEP_CHECK: Duration = Duration::from_secs(10);
+/// How long the agent must be without work before it gives memory back.
+const TRIM_AFTER: Duration = Duration::from_secs(2);
 /// How long an agent with a copied identity waits after it has failed to get one of its own.
 const SPLIT_RETRY: Duration = Duration::from_secs(5);
 
@@ -320,6 +322,18 @@ impl Agent {
         }
     }
 
+    /// Gives memory back whenever the agent has had no work for a moment.
+    async fn trim_memory_after_work(&self) -> Infallible {
+        let activity = self.activity();
+        loop {
+            until(&activity, |activity| !activity.is_working()).await;
+            if timeout(TRIM_AFTER, until(&activity, Activity::is_working)).await.is_err() {
+                idlegrid_system::trim_memory();
+                until(&activity, Activity::is_working).await;
+            }
+        }
+    }
+
     /// Runs every device's loop until the active period ends, and adds their last calls to the
     /// spool.
     async fn run_active_period(
@@ -365,6 +379,7 @@ impl Agent {
             () = until(&self.context.availability, |availability| !availability.is_available) => {}
             () = self.lent.until_outdated() => {}
             () = slept => {}
+            never = self.trim_memory_after_work() => match never {},
             never = self.context.meter.run(&self.context.activity) => match never {},
             () = active_period.end.cancelled() => {}
         }

@@ -185,7 +185,8 @@ pub fn fit_address_space() {
     system::fit_address_space();
 }
 
-/// Returns freed memory to the system, where the allocator would keep it.
+/// Returns freed memory to the system, where the allocator would keep it, and unmaps code that may not be needed
+/// again. It is for a process that is about to wait.
 pub fn trim_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     system::trim_memory();

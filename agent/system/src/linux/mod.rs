@@ -3,6 +3,8 @@
 mod bus;
 mod gpu;
 mod logins;
+#[cfg(target_env = "gnu")]
+mod memory;
 mod power;
 mod priority;
 pub mod startup;
@@ -17,6 +19,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 pub use self::gpu::obstacle as gpu_obstacle;
+#[cfg(target_env = "gnu")]
+pub use self::memory::{fit_address_space, limit_allocator_caching, trim_memory};
 pub use self::power::stay_awake;
 pub use self::priority::{lower_agent, lower_kernels};
 use crate::{CpuTime, Sensors, unix};
@@ -61,34 +65,4 @@ pub fn cpu_time() -> Result<CpuTime> {
 
 pub fn time_asleep() -> Duration {
     unix::clock_difference(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
-}
-
-/// Fixes two of glibc's thresholds. By default they rise with the largest buffer, and each thread's
-/// heap then keeps twice that.
-#[cfg(target_env = "gnu")]
-pub fn limit_allocator_caching() {
-    // SAFETY: neither takes a pointer.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
-    }
-}
-
-/// glibc reserves 64 MiB for each of its arenas, and makes up to eight for each core.
-#[cfg(target_env = "gnu")]
-pub fn fit_address_space() {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the only pointer is to a local that outlives the call.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_AS, &raw mut limit);
-        if limit.rlim_cur != libc::RLIM_INFINITY {
-            libc::mallopt(libc::M_ARENA_MAX, 1);
-        }
-    }
-}
-
-#[cfg(target_env = "gnu")]
-pub fn trim_memory() {
-    // SAFETY: it touches only memory that is free.
-    unsafe { libc::malloc_trim(0) };
 }
