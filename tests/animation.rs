@@ -64,9 +64,11 @@ fn gated(link: &idlegrid_common::JoinLink, frames: u64) -> Proxy {
     Proxy::start(link, Record { gate: Some(frames * FRAME_BLOCKS), ..Record::default() })
 }
 
-/// A job with one chunk per frame, so that [`gated`] stops it early however fast the machine is.
+/// A job with one chunk per frame, so that [`gated`] stops it early however fast the machine is. It is
+/// not checked, since a frame waits for its checks, and no host could do them while the gate is shut.
 fn frame_by_frame() -> Value {
-    with(turntable_job(), json!({"rule": "css", "rule_params": {"k": FRAME_BLOCKS}}))
+    let keys = json!({"rule": "css", "rule_params": {"k": FRAME_BLOCKS}, "verify": "none"});
+    with(turntable_job(), keys)
 }
 
 fn a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash(database: Database) {
@@ -96,7 +98,8 @@ fn a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash(database: Datab
 
     let results = grid.admin().get(&grid, "storage")["results"].as_u64().unwrap();
     assert_eq!(results, 12 * 64 * 48 * 12);
-    grid.request(Method::DELETE, "/api/v1/jobs/1").bearer_auth(&grid.token).send().unwrap();
+    let delete = grid.request(Method::DELETE, "/api/v1/jobs/1").bearer_auth(&grid.token);
+    delete.send().unwrap().error_for_status().unwrap();
     until("its files go", || (grid.blob_bytes() == 0).then_some(()));
 }
 

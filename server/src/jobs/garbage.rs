@@ -20,6 +20,8 @@ use crate::store::Store;
 
 /// The longest time between two collections.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// The first pause after a collection that had to leave blobs which were in use. Each further one is twice as long.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// How many newly written blobs are looked up in one query.
 const BLOBS_AT_ONCE: usize = 500;
 
@@ -40,16 +42,25 @@ pub struct GarbageCollector {
 
 impl GarbageCollector {
     pub async fn run(self: Arc<Self>) {
+        let mut retry_after = SHORTEST_PAUSE;
         loop {
             let retention = self.settings.job_retention();
             let retentions = retention.into_iter().chain(self.settings.history_retention());
             let mut pause = retentions.fold(LONGEST_PAUSE, Duration::min);
-            if let Err(error) = self.collect(retention).await {
-                tracing::warn!("cannot delete old jobs and files: {error:#}");
-                // The disk may be full, and then what is to be deleted should go soon.
-                pause = pause.min(self.dispatcher.timing().lease_timeout);
+            match self.collect(retention).await {
+                Ok(0) => {}
+                // Nothing wakes the collector when a blob's last guard is dropped.
+                Ok(_) => pause = pause.min(retry_after),
+                Err(error) => {
+                    tracing::warn!("cannot delete old jobs and files: {error:#}");
+                    // The disk may be full, and then what is to be deleted should go soon.
+                    pause = pause.min(self.dispatcher.timing().lease_timeout);
+                }
             }
-            tokio::time::timeout(pause, self.wake.notified()).await.ok();
+            retry_after = match tokio::time::timeout(pause, self.wake.notified()).await {
+                Ok(()) => SHORTEST_PAUSE,
+                Err(_) => LONGEST_PAUSE.min(2 * retry_after),
+            };
         }
     }
 
@@ -110,7 +121,8 @@ impl GarbageCollector {
         Ok(())
     }
 
-    pub(super) async fn collect(&self, retention: Option<Duration>) -> Result<()> {
+    /// Returns how many orphans could not be deleted yet.
+    pub(super) async fn collect(&self, retention: Option<Duration>) -> Result<usize> {
         // Stop as soon as the setting changes, so that an admin who set too short a time can save what is left.
         let is_unchanged = || retention == self.settings.job_retention();
         while let Some(age) = retention.filter(|_| is_unchanged()) {
@@ -141,16 +153,20 @@ impl GarbageCollector {
         self.delete_orphans().await
     }
 
-    async fn delete_orphans(&self) -> Result<()> {
+    async fn delete_orphans(&self) -> Result<usize> {
         let mut after = None;
+        let mut left = 0;
         loop {
             let _orphans = self.orphan_lock.lock().await;
             let mut resolved = Vec::new();
             let orphans = self.store.orphans(after).await?;
-            let Some(&last) = orphans.last() else { return Ok(()) };
+            let Some(&last) = orphans.last() else { return Ok(left) };
             self.identity.check(&self.blobs).await?;
             for blob in orphans {
-                resolved.extend(self.resolve_orphan(blob).await?.then_some(blob));
+                match self.resolve_orphan(blob).await? {
+                    true => resolved.push(blob),
+                    false => left += 1,
+                }
             }
             self.store.forget_orphans(&resolved).await?;
             after = Some(last);

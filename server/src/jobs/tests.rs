@@ -186,3 +186,25 @@ async fn a_collection_deletes_only_the_blobs_that_no_row_and_no_guard_needs() {
     assert!(!is_kept(unused).await);
     grid.stop.cancel();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_orphan_that_was_guarded_during_a_collection_is_deleted_soon_after() {
+    let fixture = Fixture::new().await;
+    let blobs = &fixture.blobs;
+    let until_deleted = async |digest| {
+        while blobs.size(digest).await.unwrap().is_some() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let guarded = blobs.put("guarded".into()).await.unwrap();
+    let unused = blobs.put("unused".into()).await.unwrap().digest;
+    fixture.store.add_orphans(&[guarded.digest, unused]).await.unwrap();
+    let grid = fixture.start_grid().await;
+    until_deleted(unused).await;
+    // The collection has then passed both.
+    drop(grid.collector.orphan_lock.lock().await);
+    let digest = guarded.digest;
+    drop(guarded);
+    tokio::time::timeout(Duration::from_secs(60), until_deleted(digest)).await.unwrap();
+    grid.stop.cancel();
+}
