@@ -12,33 +12,32 @@ use idlegrid_common::{Address, Backoff, SplitMix64};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpSocket;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::{ClientConfig, Resumption};
 
 const USER_AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
 /// A reply that grants a lease fits into this.
 const READ_BYTES: usize = 2048;
+/// Room for one server's TLS tickets.
+const SESSIONS: usize = 8;
 const MAX_TRIES: u32 = 30;
+/// The same as a real agent's.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// How to reach a server. All connections share one, since a TLS configuration is large.
-#[derive(Clone)]
+/// How to reach a server.
 pub struct Connector {
     address: SocketAddr,
-    tls: Option<TlsConnector>,
+    tls: Option<ClientConfig>,
 }
 
 impl Connector {
     /// `server` must be on this machine.
     pub fn new(server: &Address) -> Result<Self> {
-        let connector = |mut config: ClientConfig| {
-            // A server remembers too few sessions for the agents of a large fleet to resume theirs.
-            config.resumption = Resumption::disabled();
-            Arc::new(config).into()
-        };
-        let tls = server.fingerprint.map(pin::config).transpose()?.map(connector);
+        let tls = server.fingerprint.map(pin::config).transpose()?;
         Ok(Self { address: host_of(server).parse()?, tls })
     }
 
@@ -48,12 +47,18 @@ impl Connector {
         // One address has too few ports for a large fleet. Only Linux has more than one for loopback.
         let last_byte = if cfg!(target_os = "linux") { 1 + (number % 250) as u8 } else { 1 };
         let source = Ipv4Addr::new(127, 0, 0, last_byte);
-        Connection { connector: self.clone(), source, stream: None, retries: 0, connects: 0 }
+        // Each agent resumes its own TLS session, as a real one does.
+        let tls = self.tls.clone().map(|mut config| {
+            config.resumption = Resumption::in_memory_sessions(SESSIONS);
+            Arc::new(config).into()
+        });
+        Connection { server: self.address, tls, source, stream: None, retries: 0, connects: 0 }
     }
 }
 
 pub struct Connection {
-    connector: Connector,
+    server: SocketAddr,
+    tls: Option<TlsConnector>,
     source: Ipv4Addr,
     stream: Option<Box<dyn Stream>>,
     /// How many calls were repeated, after a `Retry-After` or a broken connection.
@@ -66,10 +71,10 @@ impl Connection {
     async fn connect(&mut self) -> Result<Box<dyn Stream>> {
         let socket = TcpSocket::new_v4()?;
         socket.bind((self.source, 0).into())?;
-        let stream = socket.connect(self.connector.address).await?;
+        let stream = socket.connect(self.server).await?;
         stream.set_nodelay(true)?;
         self.connects += 1;
-        Ok(match &self.connector.tls {
+        Ok(match &self.tls {
             Some(tls) => Box::new(Box::pin(tls.connect("localhost".try_into()?, stream)).await?),
             None => Box::new(stream),
         })
@@ -91,7 +96,7 @@ impl Connection {
             call,
             "POST /api/v1/agent/{path} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {token}\r\n\
              user-agent: {USER_AGENT}\r\ncontent-length: {}\r\n\r\n",
-            self.connector.address,
+            self.server,
             body.len()
         )?;
         call.extend_from_slice(body);
@@ -118,7 +123,9 @@ impl Connection {
     async fn send<T: DeserializeOwned>(&mut self, call: &[u8]) -> Result<Result<T, usize>> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
-            None => self.connect().await?,
+            None => {
+                timeout(CONNECT_TIMEOUT, self.connect()).await.map_err(std::io::Error::from)??
+            }
         };
         stream.write_all(call).await?;
         stream.flush().await?;

@@ -5,11 +5,11 @@
 
 use anyhow::Result;
 use idlegrid_common::{Address, Digest, JoinLink};
-use rcgen::KeyPair;
 
 use crate::data_folder::{
     ADMIN_TOKEN, DataFolder, JOIN_LINK, TLS_KEY, new_token, new_trusted_token,
 };
+use crate::listener::tls::generate_key;
 use crate::store::Store;
 
 /// The file with the hashes of the secrets that the folder last shared with the database, one to a line.
@@ -29,7 +29,7 @@ pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
     let own_link = folder.stored_join_link()?;
     let link =
         share(JOIN_LINK, own_link.clone().map(|link| link.token), new_trusted_token()?).await?;
-    let fresh_key = KeyPair::generate()?.serialize_pem().trim_end().into();
+    let fresh_key = generate_key()?.serialize_pem().trim_end().into();
     let key = share(TLS_KEY, folder.read(TLS_KEY)?, fresh_key).await?;
     store.close().await;
 

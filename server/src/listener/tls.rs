@@ -9,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 use idlegrid_common::{Fingerprint, decode_text};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::client::verify_server_name;
-use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
@@ -64,7 +65,7 @@ impl Certificate {
                 "tls.key is damaged; restore it, or delete it and have every host join again",
             )?,
             None => {
-                let pair = KeyPair::generate()?;
+                let pair = generate_key()?;
                 folder.write(TLS_KEY, pair.serialize_pem().trim_end())?;
                 pair
             }
@@ -152,9 +153,17 @@ impl Certificate {
     }
 
     pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
-        let config = ServerConfig::builder_with_provider(default_provider().into())
+        // Most CPUs have instructions for SHA-256, but not for SHA-384, on which a handshake would spend long.
+        let mut provider = default_provider();
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != TLS13_AES_128_GCM_SHA256);
+        let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?;
         let mut config = config.with_no_client_auth().with_cert_resolver(self);
+        config.ignore_client_order = true;
+        // A large fleet's agents connect for each call. A ticket spares both sides the signature, and takes no
+        // memory here.
+        config.ticketer = Ticketer::new()?;
+        config.send_tls13_tickets = 1;
         config.alpn_protocols =
             [&b"http/1.1"[..], b"http/1.0", ACME_PROTOCOL].map(Vec::from).into();
         Ok(Arc::new(config).into())
@@ -168,6 +177,11 @@ impl ResolvesServerCert for Certificate {
         }
         Some(self.latest())
     }
+}
+
+/// A new key for a server. The library's default, P-384, would nearly double the cost of a handshake.
+pub fn generate_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn modified(files: &[impl AsRef<Path>; 2]) -> [Option<SystemTime>; 2] {
