@@ -148,7 +148,7 @@ impl AgentContext {
             activity.is_refused =
                 matches!(outcome, Err(CallError::Refused(..) | CallError::Unavailable(_)));
             if let Ok(reply) = outcome {
-                activity.leases += reply.grants.len() as u64;
+                activity.leases += (reply.grants.len() + reply.short_grants.len()) as u64;
                 activity.job_error.take_if(|_| !reply.receipts.is_empty());
             }
         });

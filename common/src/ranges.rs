@@ -48,8 +48,8 @@ impl fmt::Display for BlockRange {
 }
 
 /// A set of blocks, kept as ranges that neither overlap nor touch.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(into = "Vec<BlockRange>", from = "Vec<BlockRange>")]
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "Vec<BlockRange>")]
 pub struct RangeSet {
     /// Most sets are one range, which needs no allocation. The map is then empty.
     only: Option<BlockRange>,
@@ -220,9 +220,9 @@ impl From<Vec<BlockRange>> for RangeSet {
     }
 }
 
-impl From<RangeSet> for Vec<BlockRange> {
-    fn from(set: RangeSet) -> Self {
-        set.iter().collect()
+impl Serialize for RangeSet {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
     }
 }
 

@@ -37,10 +37,13 @@ impl SyncService {
         checks::check_payload(&request, payload.len())?;
         self.dispatcher.begin_call(host, &mut request)?;
         let receipts = self.commit_reports(host, &mut request, payload).await?;
+        let claims = request.claims.iter().filter(|_| request.takes_short_grants);
+        let claimed: Vec<_> = claims.map(|claim| claim.lease.job_id).collect();
         let mut reply = self.dispatcher.answer(host, request, receipts, can_wait).await?;
         for grant in &mut reply.grants {
             self.task_transfers.add_items(grant).await?;
         }
+        reply.shorten_grants(&claimed);
         Ok(reply)
     }
 

@@ -1,5 +1,6 @@
 //! An HTTP proxy between agents and a server, which records calls and injects faults.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,8 @@ use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use idlegrid_common::protocol::{Receipt, SyncReply, SyncRequest};
-use idlegrid_common::{JoinLink, RangeSet, frame};
+use idlegrid_common::protocol::{Grant, Receipt, SyncReply, SyncRequest};
+use idlegrid_common::{JobId, JoinLink, RangeSet, frame};
 
 use super::cheat::Cheat;
 
@@ -56,6 +57,8 @@ struct Shared {
     server: String,
     client: reqwest::Client,
     record: Mutex<Record>,
+    /// The latest grant of each job. Short grants are recorded in full.
+    grants: Mutex<HashMap<JobId, Grant>>,
     line: tokio::sync::Mutex<()>,
 }
 
@@ -74,6 +77,7 @@ impl Proxy {
             server: link.server.url.clone(),
             client,
             record: Mutex::new(record),
+            grants: Mutex::default(),
             line: Default::default(),
         });
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -164,6 +168,9 @@ async fn forward(
             cheat.spoil_reply(&mut answer);
             reply = serde_json::to_vec(&answer).unwrap();
         }
+        let mut grants = shared.grants.lock().unwrap();
+        answer.expand_grants(|job| grants.get(&job));
+        grants.extend(answer.grants.iter().map(|grant| (grant.lease.job_id, grant.clone())));
         let stored = request
             .reports
             .iter()

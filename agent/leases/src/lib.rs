@@ -301,6 +301,7 @@ impl LeaseTable {
             failures: self.failures.clone(),
             loaded,
             wants_work,
+            takes_short_grants: true,
             round_trip: self.round_trip.unwrap_or_default().into(),
             longest_launch: self.duty_cycle.longest.into(),
             ..SyncRequest::default()
@@ -313,8 +314,11 @@ impl LeaseTable {
     }
 
     /// Takes in the reply to the call under way.
-    pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
+    pub fn on_reply(&mut self, now: Duration, mut reply: SyncReply) {
         let Some(call) = self.call.take() else { return };
+        reply.expand_grants(|job_id| {
+            self.held.iter().map(|held| &held.grant).find(|grant| grant.lease.job_id == job_id)
+        });
         let took = now.saturating_sub(call.began).saturating_sub(reply.waited.into());
         self.round_trip = Some(self.round_trip.map_or(took, |usual| (usual * 3 + took) / 4));
         self.replies += 1;

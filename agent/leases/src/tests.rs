@@ -52,6 +52,28 @@ fn asks_for_the_next_chunk_two_round_trips_before_this_one_ends() {
 }
 
 #[test]
+fn a_short_grant_has_the_work_of_the_lease_that_was_claimed() {
+    let mut lease_table = table_with(grant(10, 1));
+    compute(&mut lease_table, 10);
+    assert!(lease_table.begin_call(ROUND_TRIP, vec![]).0.takes_short_grants);
+    let mut grants = vec![grant(0, 1), grant(0, 1)];
+    for (grant, id) in grants.iter_mut().zip([1, 2]) {
+        grant.lease.id = LeaseId(7 + id);
+        grant.lease.job_id = JobId(id);
+        grant.lease.ranges = BlockRange::new(10, 20).into();
+    }
+    let mut reply = SyncReply { grants, ..Default::default() };
+    reply.shorten_grants(&[JOB, JobId(2)]);
+    assert!(reply.grants.is_empty());
+    lease_table.on_reply(2 * ROUND_TRIP, reply);
+    compute(&mut lease_table, 10);
+    let (request, _) = lease_table.begin_call(2 * ROUND_TRIP, vec![]);
+    assert_eq!(request.reports[0].range, BlockRange::new(10, 20));
+    let claimed: Vec<_> = request.claims.iter().map(|claim| claim.lease.id).collect();
+    assert_eq!(claimed, [LeaseId(8)], "it does not have the other job's work");
+}
+
+#[test]
 fn a_retry_waits_and_repeats_its_number_and_its_reports() {
     let mut lease_table = table_with(grant(100, 1));
     compute(&mut lease_table, 10);

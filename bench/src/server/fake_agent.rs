@@ -78,10 +78,11 @@ impl FakeAgent {
             abilities: ABILITIES.clone(),
             call: self.calls,
             wants_work: true,
+            takes_short_grants: true,
             ..SyncRequest::default()
         };
         let mut payload = Vec::new();
-        if let Some(Grant { lease, mac, work, .. }) = self.held.take() {
+        if let Some(Grant { lease, mac, work, .. }) = &self.held {
             let range = lease.ranges.iter().next().context("a lease is empty")?;
             let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
             payload = shade.repeat(range.len() as usize * work.result_bytes() / shade.len());
@@ -94,12 +95,17 @@ impl FakeAgent {
                 bytes,
                 paces,
             });
-            request.claims.push(Claim { lease, mac, open: Default::default() });
+            request.claims.push(Claim {
+                lease: lease.clone(),
+                mac: *mac,
+                open: Default::default(),
+            });
         }
         let mut reply: SyncReply =
             connection.post("sync", &self.secret, &frame::encode(&request, &payload)?).await?;
         self.calls += 1;
         self.next_call = reply.next_call.into();
+        reply.expand_grants(|_| self.held.as_ref());
         self.held = reply.grants.pop();
         Ok(reply.receipts.contains(&Receipt::Accepted))
     }

@@ -185,6 +185,9 @@ pub struct SyncRequest {
     /// The task that a slot is running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<RunningTask>,
+    /// Whether the reply may have `short_grants`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_short_grants: bool,
 }
 
 impl SyncRequest {
@@ -291,6 +294,9 @@ pub struct SyncReply {
     pub kept: Vec<Kept>,
     /// New leases.
     pub grants: Vec<Grant>,
+    /// More new leases, of jobs on which the call has a claim. Their work and label are those of the claimed lease.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub short_grants: Vec<ShortGrant>,
     /// The longest that the device should wait before it calls again.
     pub next_call: Micros,
     /// How long the server kept this call waiting for work.
@@ -304,6 +310,41 @@ pub struct SyncReply {
     /// What the power budget asks of the device from now on. If absent, the device is not limited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duty: Option<Duty>,
+}
+
+impl SyncReply {
+    /// Moves the grants of `claimed` jobs to `short_grants`, unless they have items.
+    pub fn shorten_grants(&mut self, claimed: &[JobId]) {
+        let can_be_short = |grant: &mut Grant| {
+            claimed.contains(&grant.lease.job_id)
+                && grant.items.is_empty()
+                && grant.tasks.is_empty()
+        };
+        let short = self.grants.extract_if(.., can_be_short);
+        self.short_grants.extend(short.map(|Grant { lease, mac, .. }| ShortGrant { lease, mac }));
+    }
+
+    /// Moves `short_grants` back to `grants`, given an `earlier` grant of each job. One with no earlier grant is
+    /// dropped, and the server frees it when it is not claimed.
+    pub fn expand_grants<'a>(&mut self, earlier: impl Fn(JobId) -> Option<&'a Grant>) {
+        for ShortGrant { lease, mac } in self.short_grants.drain(..) {
+            if let Some(Grant { work, label, .. }) = earlier(lease.job_id) {
+                let work = Arc::clone(work);
+                let label = label.clone();
+                let items = Packed::default();
+                self.grants.push(Grant { lease, mac, work, label, items, tasks: Vec::new() });
+            }
+        }
+    }
+}
+
+/// A new lease of a job whose work the device has.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ShortGrant {
+    /// The lease.
+    pub lease: Lease,
+    /// The signature to show when claiming it.
+    pub mac: Digest,
 }
 
 /// What became of a report. Every answer is final: the report is not to be sent again.

@@ -118,6 +118,7 @@ impl Dispatcher {
             receipts,
             kept: answer.kept,
             grants: answer.granted.into_iter().filter_map(grant).collect(),
+            short_grants: Vec::new(),
             next_call: answer.next_call.into(),
             waited: began.elapsed().into(),
             is_copy: false,
