@@ -68,17 +68,56 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
     assert_eq!((grid.attempts(job).len(), grid.host(1).blocks), (1, 1));
 }
 
-#[test]
-fn agents_beyond_the_limit_on_open_files_connect_for_each_call_and_do_not_wait() {
-    const KEPT: usize = 150;
+/// A grid whose server may have only this many files open.
+fn grid_with_open_files(limit: usize) -> Grid {
     let mut grid = Grid::start(Database::Sqlite);
     grid.server.end(Signal::TERM);
     let mut limited = std::process::Command::new("prlimit");
-    limited.args(["--nofile=200", env!("CARGO_BIN_EXE_idlegrid"), "serve", "--heartbeat=0.2"]);
+    limited.arg(format!("--nofile={limit}"));
+    limited.args([env!("CARGO_BIN_EXE_idlegrid"), "serve", "--heartbeat=0.2"]);
     isolate(&mut limited).args(["--listen", grid.address(), "--data"]).arg(grid.path("server"));
     grid.server = Process::start(&mut limited);
     until("it is up", || grid.server.stdout().contains("Serving at").then_some(()));
+    grid
+}
 
+#[test]
+fn calls_under_way_leave_the_server_files_to_open_and_the_rest_wait_their_turn() {
+    const LIMIT: usize = 400;
+    let grid = grid_with_open_files(LIMIT);
+    let host = Scripted::join(&grid, "pc");
+    let body =
+        frame::encode(&SyncRequest { version: VERSION, ..SyncRequest::default() }, &[]).unwrap();
+    let head = format!(
+        "POST /api/v1/agent/sync HTTP/1.1\r\nauthorization: Bearer {}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+        host.secret,
+        body.len()
+    );
+    let begin_call = |_| {
+        let mut stream = TcpStream::connect(grid.address()).unwrap();
+        stream.write_all(head.as_bytes()).unwrap();
+        stream
+    };
+    let mut calls: Vec<_> = (0..LIMIT + 50).map(begin_call).collect();
+    let open_files =
+        || std::fs::read_dir(format!("/proc/{}/fd", grid.server.id())).unwrap().count();
+    until("it has taken all the calls that it will", || {
+        (open_files() > LIMIT / 8 * 7).then_some(())
+    });
+    let mut most_open = 0;
+    for stream in &mut calls {
+        most_open = most_open.max(open_files());
+        stream.write_all(&body).unwrap();
+        let status = BufReader::new(stream).lines().next().unwrap().unwrap();
+        assert!(status.contains(" 200 "), "{status}");
+    }
+    assert!(most_open < LIMIT - 5, "{most_open} files were open");
+}
+
+#[test]
+fn agents_beyond_the_limit_on_open_files_connect_for_each_call_and_do_not_wait() {
+    const KEPT: usize = 150;
+    let grid = grid_with_open_files(200);
     let host = Scripted::join(&grid, "pc");
     let call = |wants_work| {
         let request = SyncRequest { version: VERSION, wants_work, ..SyncRequest::default() };

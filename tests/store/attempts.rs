@@ -99,6 +99,10 @@ fn attempt_snapshots_say_what_the_rows_do_even_after_a_revocation(database: Data
         let plain = store.deliveries(job_id).await.unwrap();
         assert_eq!((plain.len() as u64, attempt_snapshots().await), (count, [true, true, false]));
         assert_eq!(store.deliveries(job_id).await.unwrap(), plain);
+        for known in [1, 3000, plain.len() - 1, plain.len()] {
+            let later = store.deliveries_after(job_id, plain[known - 1].id).await.unwrap();
+            assert_eq!(later, plain[known..]);
+        }
 
         let blocks = BlockRange::new(0, 5).into();
         store

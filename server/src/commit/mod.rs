@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::JobId;
+use idlegrid_common::{AttemptId, JobId};
 use idlegrid_scheduler::Verdict;
 use tokio::sync::{Notify, mpsc};
 
@@ -51,6 +51,8 @@ pub struct Committer {
 impl Committer {
     pub async fn run(mut self) {
         let mut group = Vec::new();
+        // The scheduler has been told of every attempt up to this one.
+        let mut last_known = AttemptId(0);
         loop {
             tokio::select! {
                 biased;
@@ -59,12 +61,12 @@ impl Committer {
                 },
                 () = self.dispatcher.wait_for_verdicts() => {}
             }
-            self.commit(&mut group).await;
+            self.commit(&mut group, &mut last_known).await;
         }
     }
 
     /// Commits the waiting verdicts and a group of calls in one transaction, and empties the group.
-    async fn commit(&self, group: &mut Vec<CommitRequest>) {
+    async fn commit(&self, group: &mut Vec<CommitRequest>, last_known: &mut AttemptId) {
         let attempts = || group.iter().flat_map(|request: &CommitRequest| &request.attempts);
         crash_point("commit");
         let (verdicts, judgements) = self.dispatcher.judge(attempts());
@@ -78,9 +80,10 @@ impl Committer {
                 // Dropping the requests tells their callers that the commit failed.
                 group.clear();
                 self.garbage.notify_one();
-                return self.recover(jobs, verdicts).await;
+                return self.recover(jobs, verdicts, *last_known).await;
             }
         };
+        *last_known = ids.iter().flatten().copied().fold(*last_known, AttemptId::max);
         for verdict in &verdicts {
             if let Verdict::Revoked { job_id, .. } = verdict {
                 (self.on_revoked)(*job_id);
@@ -97,12 +100,13 @@ impl Committer {
         }
     }
 
-    /// A commit that reported an error may still have gone through. This reads back the attempts of its jobs
-    /// before any more are judged, and has its verdicts tried again.
-    async fn recover(&self, jobs: BTreeSet<JobId>, verdicts: Vec<Verdict>) {
+    /// A commit that reported an error may still have gone through. This reads back its jobs' attempts after
+    /// `last_known` before any more are judged, and has its verdicts tried again.
+    async fn recover(&self, jobs: BTreeSet<JobId>, verdicts: Vec<Verdict>, last_known: AttemptId) {
         let Self { store, dispatcher, .. } = self;
         for job_id in jobs {
-            let stored = retry("read the stored results", || store.deliveries(job_id)).await;
+            let read = || store.deliveries_after(job_id, last_known);
+            let stored = retry("read the stored results", read).await;
             if dispatcher.state().jobs.get(&job_id).is_some_and(|job| job.spawned_items.is_some()) {
                 let replay = || {
                     for_each_spawn_batch(store, job_id, move |batch| {

@@ -15,11 +15,7 @@ pub struct KeptConnections(Arc<Semaphore>);
 impl KeptConnections {
     /// Leaves a quarter of the process's file descriptors for all else.
     pub fn new() -> Self {
-        #[cfg(unix)]
-        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        #[cfg(not(unix))]
-        let files: Option<u64> = None;
-        let room = MAX_KEPT_CONNECTIONS.min(files.unwrap_or(u64::MAX) / 4 * 3);
+        let room = MAX_KEPT_CONNECTIONS.min(super::max_open_files() / 4 * 3);
         Self(Arc::new(Semaphore::new(room as usize)))
     }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 use axum::Router;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -56,14 +56,23 @@ pub async fn serve(
     let unauthenticated = UnauthenticatedConnections::default();
     let kept = KeptConnections::new();
     let mut connections = JoinSet::new();
+    // The other file descriptors are for the database and the blobs. Further callers wait in the backlog.
+    let max_connections = max_open_files() / 8 * 7;
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        while connections.try_join_next().is_some() {}
         let Ok((stream, peer)) = accepted else {
             // Most likely the process has run out of file descriptors.
             unauthenticated.evict_one();
             sleep(ACCEPT_DELAY).await;
             continue;
         };
+        while connections.try_join_next().is_some() {}
+        while connections.len() as u64 >= max_connections {
+            // A call that is being answered will soon make room, so an unauthenticated connection is evicted only
+            // if none does.
+            if timeout(ACCEPT_DELAY, connections.join_next()).await.is_err() {
+                unauthenticated.evict_one();
+            }
+        }
         while unauthenticated.take_accept_delay() {
             sleep(ACCEPT_DELAY).await;
         }
@@ -88,6 +97,15 @@ pub async fn serve(
     }
     drop(listener);
     while connections.join_next().await.is_some() {}
+}
+
+/// The process's limit on open files.
+fn max_open_files() -> u64 {
+    #[cfg(unix)]
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    #[cfg(not(unix))]
+    let limit: Option<u64> = None;
+    limit.unwrap_or(u64::MAX)
 }
 
 /// Raises the limit on open files as far as the system allows. Each host has a connection or two, and the

@@ -71,8 +71,9 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let work: Work = json(row, "work")?;
     let mut accepted = RangeSet::default();
     let mut given = BTreeMap::<u64, u64>::new();
-    let attempts = deliveries::read_remaining(connection, job.id, Vec::new()).await?;
-    let snapshotted = deliveries::read_attempt_snapshots(connection, job.id).await?;
+    let attempts = deliveries::read_rows(connection, job.id, Default::default()).await?;
+    let snapshotted =
+        deliveries::read_attempt_snapshots(connection, job.id, Default::default()).await?;
     ensure!(attempts.starts_with(&snapshotted), "its attempt snapshots differ from its attempts");
     for attempt in attempts {
         for range in attempt.accepted.iter() {

@@ -30,10 +30,16 @@ const SELECT_PAGE: &str = "
 impl Store {
     /// A job's attempts, oldest first.
     pub async fn deliveries(&self, job_id: JobId) -> Result<Vec<Delivery>> {
+        self.deliveries_after(job_id, AttemptId(0)).await
+    }
+
+    /// A job's attempts with ids above `after`, oldest first.
+    pub async fn deliveries_after(&self, job_id: JobId, after: AttemptId) -> Result<Vec<Delivery>> {
         // Read through the writer, so that this sees any commit whose acknowledgement was lost.
         let mut transaction = self.writer.begin().await?;
-        let snapshotted = read_attempt_snapshots(&mut transaction, job_id).await?;
-        let mut all = read_remaining(&mut transaction, job_id, snapshotted).await?;
+        let mut all = read_attempt_snapshots(&mut transaction, job_id, after).await?;
+        let last = all.last().map_or(after, |last| last.id);
+        all.extend(read_rows(&mut transaction, job_id, last).await?);
         let query = sqlx::query(
             "SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0",
         );
@@ -71,34 +77,36 @@ pub(super) async fn drop_attempt_snapshots(connection: &mut AnyConnection, job: 
     run(connection, "DELETE FROM attempt_snapshots WHERE job = $1", [job]).await
 }
 
+/// The attempts in a job's snapshots that have ids above `after`.
 pub(super) async fn read_attempt_snapshots(
     connection: &mut AnyConnection,
     job_id: JobId,
+    after: AttemptId,
 ) -> Result<Vec<Delivery>> {
-    let sql = "SELECT packed FROM attempt_snapshots WHERE job = $1 ORDER BY last_attempt";
-    let rows = query_for_job(job_id, sql).fetch_all(connection).await?;
+    let sql = "SELECT packed FROM attempt_snapshots WHERE job = $1 AND last_attempt > $2 ORDER BY last_attempt";
+    let rows = query_for_job(job_id, sql).bind(after.0.cast_signed()).fetch_all(connection).await?;
     let mut all = Vec::with_capacity((rows.len() + 1) * ATTEMPTS_PER_SNAPSHOT);
     for row in rows {
         attempt_snapshot::unpack(row.try_get("packed")?, &mut all)
             .context("an attempt snapshot is damaged")?;
     }
+    all.retain(|delivery| delivery.id > after);
     Ok(all)
 }
 
-/// Appends to `known` the job's attempts that come after its last.
-pub(super) async fn read_remaining(
+/// A job's attempts with ids above `after`, from their own rows.
+pub(super) async fn read_rows(
     connection: &mut AnyConnection,
     job_id: JobId,
-    mut known: Vec<Delivery>,
+    after: AttemptId,
 ) -> Result<Vec<Delivery>> {
+    let mut all: Vec<Delivery> = Vec::new();
     loop {
-        let page =
-            read_page(connection, job_id, known.last().map(|last| last.id).unwrap_or_default())
-                .await?;
+        let page = read_page(connection, job_id, all.last().map_or(after, |last| last.id)).await?;
         let is_last = page.len() < ATTEMPTS_PER_SNAPSHOT;
-        known.extend(page);
+        all.extend(page);
         if is_last {
-            return Ok(known);
+            return Ok(all);
         }
     }
 }

@@ -51,7 +51,7 @@ async fn copy_results(connection: &mut AnyConnection, from: JobId, to: JobId) ->
     let failed: RangeSet = failed.collect::<Result<_>>()?;
     let mut kept = Vec::new();
     let mut gains = BTreeMap::<_, [u64; 3]>::new();
-    for attempt in deliveries::read_remaining(connection, from, Vec::new()).await? {
+    for attempt in deliveries::read_rows(connection, from, Default::default()).await? {
         let done = attempt.accepted.difference(&failed.within(attempt.range).collect());
         if !done.is_empty() {
             gains.entry((to, attempt.host)).or_default()[0] += done.len();
