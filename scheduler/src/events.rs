@@ -67,6 +67,8 @@ pub enum Event {
     },
     /// A call's connection closed before it was answered.
     HungUp(DeviceId, Ticket),
+    /// The server has restarted, and had about this many devices before.
+    FleetExpected(u64),
     /// The server has no room for a call to wait for work, so the call is to be answered now.
     CannotWait(DeviceId, Ticket),
     /// Time has passed.

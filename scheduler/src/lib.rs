@@ -58,8 +58,10 @@ pub use self::verification::{
 /// The most leases that a device holds at once.
 pub const MAX_LEASES: usize = 4;
 
+/// About how many devices can keep their connections to the server open.
+const LARGE_FLEET: u32 = 10_000;
 /// However large the fleet is, its heartbeat is not stretched beyond this.
-const LONGEST_STRETCHED_HEARTBEAT: Duration = Duration::from_secs(50);
+const LONGEST_STRETCHED_HEARTBEAT: Duration = Duration::from_secs(55);
 
 /// How often devices call, and how long one may stay silent.
 #[derive(Clone, Copy, Debug)]
@@ -77,10 +79,13 @@ impl Timing {
     }
 
     /// The timing while this many devices are online. A large fleet's heartbeat is stretched, so that
-    /// the server gets about 2,000 calls a second, and its leases then outlast two missed heartbeats.
+    /// the server gets at most 2,000 calls a second, and its leases then outlast two missed heartbeats.
     pub fn for_fleet(self, online: u64) -> Self {
         const TIME_PER_DEVICE: Duration = Duration::from_micros(500);
-        let wanted = TIME_PER_DEVICE.saturating_mul(online.try_into().unwrap_or(u32::MAX));
+        let online = u32::try_from(online).unwrap_or(u32::MAX);
+        // A device beyond `LARGE_FLEET` has to connect for every call, and so counts twice.
+        let wanted =
+            TIME_PER_DEVICE * online + TIME_PER_DEVICE * online.saturating_sub(LARGE_FLEET);
         let heartbeat = self.heartbeat.max(wanted.min(LONGEST_STRETCHED_HEARTBEAT));
         Self { heartbeat, lease_timeout: self.lease_timeout_after(heartbeat) }
     }

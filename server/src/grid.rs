@@ -15,7 +15,7 @@ use crate::background::Spawner;
 use crate::blobs::Blobs;
 use crate::commit::{CommitQueue, Committer, write_snapshots};
 use crate::data_folder::random_key;
-use crate::dispatch::{Dispatcher, PowerCaps};
+use crate::dispatch::{Dispatcher, PowerCaps, restore_fleet_size};
 use crate::identity::Identity;
 use crate::jobs::tasks::{TaskReader, TaskTransfers};
 use crate::jobs::{
@@ -104,6 +104,7 @@ impl Grid {
         let (dispatcher, outputs) =
             Dispatcher::new(timing, lease_key, may_have_leases, spawner.clone(), metrics.clone())?;
         let power_caps = PowerCaps::load(store.clone(), dispatcher.clone()).await?;
+        let fleet_size = restore_fleet_size(store.clone(), dispatcher.clone()).await?;
         let recorder = Arc::new(Recorder::new(store.clone(), dispatcher.clone()));
         let (commits, commit_requests) = CommitQueue::new();
 
@@ -265,6 +266,7 @@ impl Grid {
         spawner.spawn(write_snapshots(store.clone(), dispatcher.clone()));
         spawner.spawn(collector.clone().run());
         spawner.spawn(power_caps.clone().run());
+        spawner.spawn(fleet_size);
         spawner.spawn(pipelines.clone().run());
         spawner.spawn(notifier.clone().send_all());
         spawner.spawn(notifier.clone().watch_for_stuck_jobs());

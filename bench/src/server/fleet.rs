@@ -23,6 +23,8 @@ use crate::statistics::percentile_ms;
 const CHUNKS_A_SECOND: usize = 4000;
 /// The seconds of work that the jobs have besides the timed ones, for joining and for the restart.
 const SPARE_SECONDS: usize = 400;
+/// Agents join as fast as they can, which fills the cores. Calls are timed only once that queue has gone.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// The benchmark fails if some agent is not back this long after the restart.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -111,6 +113,7 @@ impl Fleet {
         }
         let join_seconds = began.elapsed().as_secs_f64();
 
+        log.watch(SETTLING_TIME).await?;
         note(format_args!("Timing their calls for {} s", self.seconds));
         let span = Duration::from_secs(self.seconds as u64);
         let calls = log.watch(span).await?;

@@ -45,13 +45,11 @@ impl Scheduler {
         let granted = self.renew_leases(&mut device, request);
         self.bill(&mut device);
 
-        let online = self.fleet.len_with_taken();
+        let fleet = self.fleet_size();
         let is_idle = request.wants_work && request.claims.is_empty() && granted.is_empty();
-        let mut wait =
-            if is_idle { LONG_POLL } else { self.pacer.next_call(&device, &self.jobs, online) };
-        if is_new {
-            wait = super::pacing::stagger(wait, online, &mut self.random);
-        }
+        let wait =
+            if is_idle { LONG_POLL } else { self.pacer.next_call(&device, &self.jobs, fleet) };
+        let wait = super::pacing::stagger(wait, is_new, fleet, &mut self.random);
         if is_idle {
             device.waiting = Some(WaitingCall { ticket, until: self.now + wait });
             self.set_duty(&mut device);
@@ -246,11 +244,10 @@ impl Scheduler {
     pub(super) fn end_wait(&mut self, id: DeviceId, ticket: Ticket) {
         let Some(mut device) = self.take_device(id) else { return };
         if device.waiting.take_if(|call| call.ticket == ticket).is_some() {
-            let online = self.fleet.len_with_taken();
-            let wait = self.timing.for_fleet(online).heartbeat;
+            let fleet = self.fleet_size();
+            let wait = self.timing.for_fleet(fleet).heartbeat;
             let is_new = device.joined_at == device.answered_at;
-            device.next_call =
-                if is_new { super::pacing::stagger(wait, online, &mut self.random) } else { wait };
+            device.next_call = super::pacing::stagger(wait, is_new, fleet, &mut self.random);
             let duty = self.set_duty(&mut device);
             let answer = Answer { next_call: device.next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(ticket, answer));

@@ -77,6 +77,11 @@ impl Scheduler {
         }
     }
 
+    /// How many devices are online, or are expected back after a restart.
+    pub fn fleet_size(&self) -> u64 {
+        self.pacer.fleet_size(self.fleet.len_with_taken(), self.now)
+    }
+
     /// Handles one event. `now` is monotonic, from any starting point.
     pub fn handle(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = self.now.max(now);
@@ -121,6 +126,7 @@ impl Scheduler {
             Event::Dismissed(host) => self.on_dismissal(host),
             Event::CapsChanged(caps) => self.power.set_caps(caps, self.now),
             Event::SiteChanged(host, site) => self.power.set_site(host, site, self.moment()),
+            Event::FleetExpected(devices) => self.pacer.expect(devices, self.now),
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
             Event::CannotWait(device, ticket) => self.end_wait(device, ticket),

@@ -9,8 +9,8 @@ use std::time::Duration;
 use idlegrid_common::SplitMix64;
 
 use super::job_table::JobTable;
-use crate::Timing;
 use crate::fleet::{Device, call_spacing};
+use crate::{LARGE_FLEET, Timing};
 
 /// A device calls this many times in the time that its job has left, or that it has been stalled.
 const CALLS_PER_SPAN: u32 = 4;
@@ -29,11 +29,25 @@ pub(super) struct Pacer {
     /// Decaying sums: the devices that have vanished, and the seconds that all devices have worked.
     vanished: f64,
     worked_seconds: f64,
+    /// How many devices were online before a restart, and until when they are expected back.
+    expected: (u64, Duration),
 }
 
 impl Pacer {
     pub fn new(timing: Timing) -> Self {
-        Self { timing, vanished: 0.0, worked_seconds: 0.0 }
+        Self { timing, vanished: 0.0, worked_seconds: 0.0, expected: (0, Duration::ZERO) }
+    }
+
+    /// Paces calls as for this many devices, until each has had two chances to call. Otherwise the first
+    /// to come back after a restart would call so often that the rest could not get through.
+    pub fn expect(&mut self, devices: u64, now: Duration) {
+        self.expected = (devices, now + 2 * self.timing.for_fleet(devices).heartbeat);
+    }
+
+    /// The number of devices for which calls are paced.
+    pub fn fleet_size(&self, online: u64, now: Duration) -> u64 {
+        let (expected, until) = self.expected;
+        if now < until { online.max(expected) } else { online }
     }
 
     /// Counts a call from this `run` of an agent, before the device itself notes the call. An agent
@@ -85,10 +99,23 @@ impl Pacer {
     }
 }
 
-/// Shortens a device's first wait at random, on a large fleet. Devices that arrive together would
-/// otherwise go on calling in step.
-pub(super) fn stagger(wait: Duration, online: u64, random: &mut SplitMix64) -> Duration {
-    if online > STAGGER_ABOVE { wait.mul_f64(1.0 - 0.9 * random.fraction()) } else { wait }
+/// Shortens a wait at random, on a fleet of this size. Devices that arrive together would otherwise go on
+/// calling in step, and so would those of a large fleet that were held up together.
+pub(super) fn stagger(
+    wait: Duration,
+    is_first: bool,
+    fleet: u64,
+    random: &mut SplitMix64,
+) -> Duration {
+    let most = if fleet > u64::from(LARGE_FLEET) {
+        // A shorter wait means more calls, for which this fleet's server has little room.
+        0.1
+    } else if is_first && fleet > STAGGER_ABOVE {
+        0.9
+    } else {
+        return wait;
+    };
+    wait.mul_f64(1.0 - most * random.fraction())
 }
 
 /// When a device that has not called is taken to have missed its call.

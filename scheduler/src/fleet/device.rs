@@ -8,6 +8,7 @@ use idlegrid_common::{Abilities, DeviceId, JobId, LeaseId, RangeSet};
 use super::classes::QueuePosition;
 use super::telemetry::Telemetry;
 use super::{HeldLease, Record, Voter};
+use crate::LARGE_FLEET;
 use crate::Ticket;
 use crate::blocks::{block, first_block};
 
@@ -19,8 +20,7 @@ const MIN_ROUND_TRIPS: u32 = 4;
 const MIN_SPACING: Duration = Duration::from_millis(40);
 /// The pause between calls is at least this for each device online, which bounds the server's load.
 const SPACING_PER_DEVICE: Duration = Duration::from_micros(100);
-/// Each device beyond this many adds more to the pause, because it has to connect for every call.
-const LARGE_FLEET: u32 = 10_000;
+/// Each device beyond [`LARGE_FLEET`] adds more to the pause, because it has to connect for every call.
 const SPACING_PER_FURTHER_DEVICE: Duration = Duration::from_micros(350);
 
 /// The least time that a device should leave between calls, when `online` devices are calling.

@@ -15,8 +15,29 @@ const FIRST: DeviceId = DeviceId { host: HostId(1), index: DeviceIndex(0) };
 #[test]
 fn the_heartbeat_stretches_beyond_ten_thousand_devices_but_never_to_a_minute() {
     let seconds = |online| Timing::default().for_fleet(online).heartbeat.as_secs();
-    assert_eq!([1, 10_000, 40_000, 100_000, u64::MAX].map(seconds), [5, 5, 20, 50, 50]);
+    assert_eq!([1, 10_000, 40_000, 100_000, u64::MAX].map(seconds), [5, 5, 35, 55, 55]);
     assert_eq!(Timing::default().for_fleet(10_000).lease_timeout, Timing::default().lease_timeout);
+}
+
+#[test]
+fn after_a_restart_the_first_devices_back_are_paced_as_the_whole_fleet_and_out_of_step() {
+    let mut harness = Harness::with_job(Rule::Pss, 1 << 30);
+    harness.send(Event::FleetExpected(100_000));
+    let lease = harness.lease(1, asking(0, &[]));
+    let next_call = |harness: &mut Harness, call| {
+        let request =
+            SyncRequest { wants_work: false, ..asking(call, std::slice::from_ref(&lease)) };
+        harness.call(1, request).unwrap().next_call.as_secs_f64()
+    };
+    let waits = [1, 2].map(|call| next_call(&mut harness, call));
+    assert!(
+        waits[0] != waits[1] && waits.iter().all(|wait| (29.0..=55.0).contains(wait)),
+        "{waits:?}"
+    );
+    for call in [3, 4] {
+        harness.wait(Duration::from_secs(55));
+        assert_eq!(next_call(&mut harness, call) > 5.0, call == 3);
+    }
 }
 
 #[test]

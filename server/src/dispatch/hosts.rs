@@ -79,7 +79,7 @@ impl Dispatcher {
 
     /// Whether a host may still hold a lease from before the restart that it has not claimed yet.
     fn awaits_claims(&self, state: &DispatchState) -> bool {
-        let timing = self.timing.for_fleet(state.scheduler.devices_online());
+        let timing = self.timing.for_fleet(state.scheduler.fleet_size());
         self.may_have_leases && self.now() < timing.lease_timeout
     }
 
@@ -132,6 +132,10 @@ impl Dispatcher {
                 "this host has uploaded too many outputs for its tasks".into(),
             )),
         }
+    }
+
+    pub(super) fn expect_devices(self: &Arc<Self>, devices: u64) {
+        self.handle(&mut self.lock(), Event::FleetExpected(devices));
     }
 
     pub(super) fn set_caps(self: &Arc<Self>, caps: Caps) {
