@@ -5,6 +5,7 @@ use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -34,8 +35,9 @@ pub struct UnauthenticatedConnections(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Each origin's connections by their numbers, so oldest first, with the token that closes each.
-    by_origin: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
+    /// Each origin's connections by their numbers, so oldest first, with when each was opened and the token that
+    /// closes it.
+    by_origin: HashMap<Origin, BTreeMap<u64, (Instant, CancellationToken)>>,
     /// How many connections `by_origin` has in all.
     count: usize,
     /// How many connections have ever been opened, which is the number of the latest.
@@ -60,14 +62,14 @@ impl UnauthenticatedConnections {
     /// Registers a new connection. At the limit, it first evicts another.
     pub fn admit(&self, origin: Origin, keep_alive: Arc<KeepAlive>) -> ConnectionInfo {
         if self.state().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
-            self.evict_one();
+            self.evict_one(Duration::ZERO);
         }
         let mut state = self.state();
         let close = CancellationToken::new();
         state.opened += 1;
         state.count += 1;
         let number = state.opened;
-        state.by_origin.entry(origin).or_default().insert(number, close.clone());
+        state.by_origin.entry(origin).or_default().insert(number, (Instant::now(), close.clone()));
         ConnectionInfo {
             origin,
             close,
@@ -90,15 +92,17 @@ impl UnauthenticatedConnections {
         delays
     }
 
-    /// Closes the oldest connection of the origin that has the most.
-    pub fn evict_one(&self) {
+    /// Closes the oldest connection of the origin that has the most, unless it is younger than `least_age`.
+    pub fn evict_one(&self, least_age: Duration) {
         let mut state = self.state();
-        let oldest = state
-            .by_origin
-            .iter()
-            .filter_map(|(&origin, own)| Some((own.len(), *own.first_key_value()?.0, origin)));
-        let victim = oldest.max_by_key(|&(count, number, _)| (count, std::cmp::Reverse(number)));
-        if let Some(close) = victim.and_then(|(_, number, origin)| state.remove(origin, number)) {
+        let oldest = state.by_origin.iter().filter_map(|(&origin, own)| {
+            let (&number, &(opened, _)) = own.first_key_value()?;
+            Some((own.len(), number, origin, opened))
+        });
+        let victim = oldest.max_by_key(|&(count, number, ..)| (count, std::cmp::Reverse(number)));
+        let victim = victim.filter(|(.., opened)| opened.elapsed() >= least_age);
+        if let Some(close) = victim.and_then(|(_, number, origin, _)| state.remove(origin, number))
+        {
             close.cancel();
         }
     }
@@ -111,7 +115,7 @@ impl UnauthenticatedConnections {
 impl State {
     fn remove(&mut self, origin: Origin, number: u64) -> Option<CancellationToken> {
         let own = self.by_origin.get_mut(&origin)?;
-        let close = own.remove(&number)?;
+        let (_, close) = own.remove(&number)?;
         if own.is_empty() {
             self.by_origin.remove(&origin);
         }

@@ -26,6 +26,8 @@ pub use self::connection::Idle;
 use self::keep_alive::KeptConnections;
 
 const ACCEPT_DELAY: Duration = Duration::from_millis(5);
+/// A server that has all the connections it may have leaves a new one this long to authenticate.
+const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(3);
 /// How many connections may wait to be accepted, as a whole fleet's do after an outage. The system may allow
 /// fewer.
 const BACKLOG: u32 = 16_384;
@@ -61,7 +63,7 @@ pub async fn serve(
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((stream, peer)) = accepted else {
             // Most likely the process has run out of file descriptors.
-            unauthenticated.evict_one();
+            unauthenticated.evict_one(Duration::ZERO);
             sleep(ACCEPT_DELAY).await;
             continue;
         };
@@ -70,7 +72,7 @@ pub async fn serve(
             // A call that is being answered will soon make room, so an unauthenticated connection is evicted only
             // if none does.
             if timeout(ACCEPT_DELAY, connections.join_next()).await.is_err() {
-                unauthenticated.evict_one();
+                unauthenticated.evict_one(TIME_TO_AUTHENTICATE);
             }
         }
         while unauthenticated.take_accept_delay() {
