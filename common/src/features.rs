@@ -34,10 +34,7 @@ impl Features {
 
     /// Whether it has this name.
     pub fn has(&self, name: &str) -> bool {
-        self.0
-            .as_bytes()
-            .split(|&byte| byte == END as u8)
-            .any(|own| own == name.as_bytes() && !own.is_empty())
+        self.names().any(|own| own == name)
     }
 
     /// The same set with one more name.

@@ -13,8 +13,6 @@ pub const MEDIA_TYPE: &str = "application/vnd.idlegrid.frame";
 pub const HEAD_BYTES: usize = 8;
 /// The most that a frame's JSON and payload may hold together.
 pub const MAX_BYTES: usize = 64 << 20;
-/// Room for the lengths and the JSON of most frames.
-const USUAL_HEAD_BYTES: usize = 1024;
 
 /// Why bytes are not a frame.
 #[derive(Debug, thiserror::Error)]
@@ -32,24 +30,17 @@ pub enum FrameError {
 
 /// Joins `message` and `payload` into a frame.
 pub fn encode(message: &impl Serialize, payload: &[u8]) -> Result<Vec<u8>, FrameError> {
-    let mut frame = head(message, payload.len())?;
-    frame.reserve_exact(payload.len());
-    frame.extend_from_slice(payload);
-    Ok(frame)
+    Ok([&head(message, payload.len())?, payload].concat())
 }
 
 /// All of a frame that comes before its payload.
 pub fn head(message: &impl Serialize, payload_bytes: usize) -> Result<Vec<u8>, FrameError> {
-    let mut head = Vec::with_capacity(USUAL_HEAD_BYTES);
-    head.resize(HEAD_BYTES, 0);
-    serde_json::to_writer(&mut head, message)?;
-    let json_bytes = head.len() - HEAD_BYTES;
-    if json_bytes + payload_bytes > MAX_BYTES {
+    let json = serde_json::to_vec(message)?;
+    if json.len() + payload_bytes > MAX_BYTES {
         return Err(FrameError::TooLarge);
     }
-    let lengths = [json_bytes, payload_bytes].map(|bytes| (bytes as u32).to_le_bytes());
-    head[..HEAD_BYTES].copy_from_slice(lengths.as_flattened());
-    Ok(head)
+    let length = |bytes: usize| (bytes as u32).to_le_bytes();
+    Ok([&length(json.len())[..], &length(payload_bytes), &json].concat())
 }
 
 /// The length of the whole frame that starts with `head`.
