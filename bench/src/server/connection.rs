@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use idlegrid_client::http::CONNECT_TIMEOUT;
 use idlegrid_client::pin;
 use idlegrid_common::{Address, Backoff, SplitMix64};
 use serde::de::DeserializeOwned;
@@ -22,8 +23,6 @@ const READ_BYTES: usize = 2048;
 /// Room for one server's TLS tickets.
 const SESSIONS: usize = 8;
 const MAX_TRIES: u32 = 30;
-/// The same as a real agent's.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}

@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 pub use self::route::{ProxyChoice, Route};
 use crate::throttle::Throttle;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a client waits for a connection, with its TLS handshake.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A limit on replies that are read into memory, far above any that a working server sends.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DETAIL_BYTES: usize = 4000;

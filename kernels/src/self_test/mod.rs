@@ -75,6 +75,15 @@ impl SelfTest {
             Self::LambertianRender => TestJob::lambertian_render(),
             Self::FullRender => TestJob::full_render(),
         };
+        self.compare_with_native(&job, device)
+    }
+
+    /// Like [`run`](Self::run), but with `job` in place of the test's own.
+    pub fn compare_with_native(
+        self,
+        job: &TestJob,
+        device: &mut Device,
+    ) -> Result<&'static str, KernelError> {
         let results = job.run(device)?;
         // The native build is itself tested against its baseline variant, which any CPU can run.
         let mut reference = match device.is_native() {
