@@ -65,7 +65,8 @@ fn gated(link: &idlegrid_common::JoinLink, frames: u64) -> Proxy {
 }
 
 /// A job with one chunk per frame, so that [`gated`] stops it early however fast the machine is. It is
-/// not checked, since a frame waits for its checks, and no host could do them while the gate is shut.
+/// not checked, since a frame waits for its checks. One that the server gave up would need a host, and the
+/// gate shuts those out.
 fn frame_by_frame() -> Value {
     let keys = json!({"rule": "css", "rule_params": {"k": FRAME_BLOCKS}, "verify": "none"});
     with(turntable_job(), keys)

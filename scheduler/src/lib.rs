@@ -79,7 +79,7 @@ impl Timing {
     }
 
     /// The timing while this many devices are online. A large fleet's heartbeat is stretched, so that
-    /// the server gets at most 2,000 calls a second, and its leases then outlast two missed heartbeats.
+    /// 100,000 make under 2,000 calls a second, and its leases then outlast two missed heartbeats.
     pub fn for_fleet(self, online: u64) -> Self {
         const TIME_PER_DEVICE: Duration = Duration::from_micros(500);
         let online = u32::try_from(online).unwrap_or(u32::MAX);

@@ -45,11 +45,11 @@ impl Scheduler {
         let granted = self.renew_leases(&mut device, request);
         self.bill(&mut device);
 
-        let fleet = self.fleet_size();
+        let fleet_size = self.fleet_size();
         let is_idle = request.wants_work && request.claims.is_empty() && granted.is_empty();
         let wait =
-            if is_idle { LONG_POLL } else { self.pacer.next_call(&device, &self.jobs, fleet) };
-        let wait = super::pacing::stagger(wait, is_new, fleet, &mut self.random);
+            if is_idle { LONG_POLL } else { self.pacer.next_call(&device, &self.jobs, fleet_size) };
+        let wait = super::pacing::stagger(wait, is_new, fleet_size, &mut self.random);
         if is_idle {
             device.waiting = Some(WaitingCall { ticket, until: self.now + wait });
             self.set_duty(&mut device);
@@ -244,10 +244,10 @@ impl Scheduler {
     pub(super) fn end_wait(&mut self, id: DeviceId, ticket: Ticket) {
         let Some(mut device) = self.take_device(id) else { return };
         if device.waiting.take_if(|call| call.ticket == ticket).is_some() {
-            let fleet = self.fleet_size();
-            let wait = self.timing.for_fleet(fleet).heartbeat;
+            let fleet_size = self.fleet_size();
+            let wait = self.timing.for_fleet(fleet_size).heartbeat;
             let is_new = device.joined_at == device.answered_at;
-            device.next_call = super::pacing::stagger(wait, is_new, fleet, &mut self.random);
+            device.next_call = super::pacing::stagger(wait, is_new, fleet_size, &mut self.random);
             let duty = self.set_duty(&mut device);
             let answer = Answer { next_call: device.next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(ticket, answer));

@@ -30,24 +30,31 @@ pub(super) struct Pacer {
     vanished: f64,
     worked_seconds: f64,
     /// How many devices were online before a restart, and until when they are expected back.
-    expected: (u64, Duration),
+    expected_devices: u64,
+    expected_until: Duration,
 }
 
 impl Pacer {
     pub fn new(timing: Timing) -> Self {
-        Self { timing, vanished: 0.0, worked_seconds: 0.0, expected: (0, Duration::ZERO) }
+        Self {
+            timing,
+            vanished: 0.0,
+            worked_seconds: 0.0,
+            expected_devices: 0,
+            expected_until: Duration::ZERO,
+        }
     }
 
     /// Paces calls as for this many devices, until each has had two chances to call. Otherwise the first
     /// to come back after a restart would call so often that the rest could not get through.
     pub fn expect(&mut self, devices: u64, now: Duration) {
-        self.expected = (devices, now + 2 * self.timing.for_fleet(devices).heartbeat);
+        self.expected_devices = devices;
+        self.expected_until = now + 2 * self.timing.for_fleet(devices).heartbeat;
     }
 
     /// The number of devices for which calls are paced.
     pub fn fleet_size(&self, online: u64, now: Duration) -> u64 {
-        let (expected, until) = self.expected;
-        if now < until { online.max(expected) } else { online }
+        if now < self.expected_until { online.max(self.expected_devices) } else { online }
     }
 
     /// Counts a call from this `run` of an agent, before the device itself notes the call. An agent
@@ -104,18 +111,18 @@ impl Pacer {
 pub(super) fn stagger(
     wait: Duration,
     is_first: bool,
-    fleet: u64,
+    fleet_size: u64,
     random: &mut SplitMix64,
 ) -> Duration {
-    let most = if fleet > u64::from(LARGE_FLEET) {
+    let largest_cut = if fleet_size > u64::from(LARGE_FLEET) {
         // A shorter wait means more calls, for which this fleet's server has little room.
         0.1
-    } else if is_first && fleet > STAGGER_ABOVE {
+    } else if is_first && fleet_size > STAGGER_ABOVE {
         0.9
     } else {
         return wait;
     };
-    wait.mul_f64(1.0 - most * random.fraction())
+    wait.mul_f64(1.0 - largest_cut * random.fraction())
 }
 
 /// When a device that has not called is taken to have missed its call.

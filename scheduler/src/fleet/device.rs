@@ -8,9 +8,8 @@ use idlegrid_common::{Abilities, DeviceId, JobId, LeaseId, RangeSet};
 use super::classes::QueuePosition;
 use super::telemetry::Telemetry;
 use super::{HeldLease, Record, Voter};
-use crate::LARGE_FLEET;
-use crate::Ticket;
 use crate::blocks::{block, first_block};
+use crate::{LARGE_FLEET, Ticket};
 
 /// A longer round trip than this is not believed.
 const MAX_ROUND_TRIP: Duration = Duration::from_secs(60);

@@ -153,7 +153,7 @@ impl Certificate {
     }
 
     pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
-        // Most CPUs have instructions for SHA-256, but not for SHA-384, on which a handshake would spend long.
+        // Prefer the suite with SHA-256, which makes handshakes quicker: most CPUs have instructions for it.
         let mut provider = default_provider();
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != TLS13_AES_128_GCM_SHA256);
         let config = ServerConfig::builder_with_provider(provider.into())

@@ -80,7 +80,7 @@ const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
 /// The cache holds the pages of 100,000 hosts. The size limit shrinks the write-ahead log after a backup has
 /// made it grow. The log may reach 24 MiB before a commit copies it, which leaves [`run_checkpoints`] the time.
-/// A statement with many rows would otherwise write its undo log to a temporary file.
+/// Without `temp_store`, a statement with many rows would write its undo log to a temporary file.
 const SQLITE_WRITER: &str = "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;
                              PRAGMA wal_autocheckpoint = 6000; PRAGMA temp_store = MEMORY";
 /// Forces index scans, since every write looks rows up by key. A plan that is made while a table is small
