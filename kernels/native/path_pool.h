@@ -61,8 +61,7 @@ class PathPool {
             uint added = range.end - sample < GROUP_PATHS ? range.end - sample : GROUP_PATHS;
 #ifdef HAS_WIDE_SHADING
             wide::Path group = {};
-            wide::vuint numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-            wide::generate(scene->frame, params, &group, range.x, range.y, numbers + sample);
+            wide::generate(scene->frame, params, &group, range.x, range.y, wide::lane_numbers() + sample);
             store_in_row(paths + count, &group);
             wide::PreparedRay first_rays;
             wide::prepare_ray(&first_rays, group.ray);
