@@ -29,6 +29,10 @@ const BUILDS: [Build; 8] = [
     build("heat_f64", "heat", true),
 ];
 
+/// The instructions that `VectorWidth` checks for, as GCC's and Clang's options.
+const AVX2: [&str; 4] = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"];
+const AVX512: [&str; 4] = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"];
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=cl");
     println!("cargo::rerun-if-changed=native");
@@ -52,7 +56,10 @@ fn main() -> io::Result<()> {
     for build in &BUILDS {
         compile_native(build, "baseline", &[], &[]);
         if target("ARCH") == "x86_64" {
-            compile_native(build, "avx2", &["-mavx2", "-mfma", "-mbmi", "-mbmi2"], &["/arch:AVX2"]);
+            compile_native(build, "avx2", &AVX2, &["/arch:AVX2"]);
+            if ["pathtrace", "matmul"].contains(&build.kernel) {
+                compile_native(build, "avx512", &[AVX2, AVX512].concat(), &["/arch:AVX512"]);
+            }
         }
     }
 
@@ -116,6 +123,10 @@ fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&
                 "-fno-strict-aliasing",
             ])
             .flags(gnu_flags);
+        if width == "avx512" {
+            // Registers of 512 bits lower some CPUs' clocks, so only explicit intrinsics use them.
+            build.flag("-mprefer-vector-width=256");
+        }
     }
     if target("OS") == "windows" && target("ENV") == "gnu" {
         // MinGW's GCC does not always align the stack for AVX.

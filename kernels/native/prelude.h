@@ -27,7 +27,7 @@
 #define NOT_INLINED __attribute__((noinline))
 #endif
 
-#define __kernel static
+#define __kernel static inline
 #define __global
 #define __constant static const
 #define IDLE 0xFFFFFFFFu

@@ -27,12 +27,12 @@ pub(crate) struct Builtin {
 }
 
 macro_rules! builtin {
-    ($name:expr, $function:literal, $build:literal, $batch_items:literal, $fits:expr) => {
+    ($name:expr, $function:literal, $build:literal, $batch_items:literal, $fits:expr $(, $wider:tt)?) => {
         Builtin {
             name: $name,
             function: $function,
             source: include_str!(concat!(env!("OUT_DIR"), "/", $build, ".cl")),
-            native: entries!($build),
+            native: entries!($build $(, $wider)?),
             batch_items: $batch_items,
             has_block_input: false,
             fits: $fits,
@@ -41,12 +41,12 @@ macro_rules! builtin {
 }
 
 const STAGED_SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/pathtrace_staged.cl"));
-static MATTE_ENTRIES: Entries = entries!("pathtrace_matte");
+static MATTE_ENTRIES: Entries = entries!("pathtrace_matte", avx512);
 
 static BUILTINS: &[Builtin] = &[
-    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 32, fits_pathtrace),
-    builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
-    builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
+    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 32, fits_pathtrace, avx512),
+    builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul, avx512),
+    builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul, avx512),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
     builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", 8, fits_mandelbrot),
     Builtin {

@@ -91,7 +91,7 @@ impl DeviceDescription {
         let driver = format!(
             "native {} {} {}",
             env!("CARGO_PKG_VERSION"),
-            native::VectorWidth::best().name(),
+            native::VectorWidth::usual().name(),
             std::env::consts::OS
         );
         Self {

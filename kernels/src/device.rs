@@ -7,6 +7,7 @@ use idlegrid_common::Work;
 
 use crate::adaptive_sampling::AdaptiveSampling;
 use crate::builtin::Builtin;
+use crate::native::VectorWidth;
 use crate::self_test::known_answer;
 use crate::session::part_words;
 use crate::{
@@ -43,9 +44,7 @@ impl Device {
     /// in the folder `cache`.
     pub fn open(place: Place, threads: usize, cache: Option<PathBuf>) -> Result<Self, KernelError> {
         Ok(Self(match place {
-            Place::Native => {
-                Backend::Native(native::Cpu::new(threads, native::VectorWidth::best())?)
-            }
+            Place::Native => return Self::open_native(threads, VectorWidth::candidates()),
             Place::OpenCl { platform, device, form } => Backend::OpenCl(Box::new(
                 opencl::OpenClDevice::open(platform, device, form, cache)?,
             )),
@@ -56,7 +55,15 @@ impl Device {
     /// Opens the CPU with the build that uses no optional instructions, which rounds slightly
     /// differently.
     pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
-        Ok(Self(Backend::Native(native::Cpu::new(threads, native::VectorWidth::Baseline)?)))
+        Self::open_native(threads, &[VectorWidth::Baseline])
+    }
+
+    /// Opens the CPU with these builds, whose instructions it must have.
+    pub(crate) fn open_native(
+        threads: usize,
+        widths: &'static [VectorWidth],
+    ) -> Result<Self, KernelError> {
+        Ok(Self(Backend::Native(native::Cpu::new(threads, widths)?)))
     }
 
     pub(crate) fn is_native(&self) -> bool {

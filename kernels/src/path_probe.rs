@@ -25,10 +25,10 @@ type ProbeFn = unsafe extern "C" fn(
 
 macro_rules! probe {
     ($build:literal) => {
-        match VectorWidth::best() {
+        match VectorWidth::usual() {
             VectorWidth::Baseline => probe!($build, "baseline"),
             #[cfg(target_arch = "x86_64")]
-            VectorWidth::Avx2 => probe!($build, "avx2"),
+            VectorWidth::Avx2 | VectorWidth::Avx512 => probe!($build, "avx2"),
         }
     };
     ($build:literal, $width:literal) => {{
@@ -95,7 +95,7 @@ impl PathProbe {
         let params = self.params.as_ptr();
         let paths = samples.len() as u32;
         // SAFETY: the function writes only to `sums`, and uses the pixel only to aim the camera.
-        // `new` checked the number of parameters and inputs, and `VectorWidth::best` that the CPU
+        // `new` checked the number of parameters and inputs, and `VectorWidth::usual` that the CPU
         // has the instructions. Indices inside the inputs are trusted.
         unsafe { (self.probe)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded, sums) }
     }

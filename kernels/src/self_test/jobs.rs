@@ -82,15 +82,13 @@ impl TestJob {
         Self { work, inputs: inputs.map(<[u8]>::to_vec).collect(), data: Vec::new() }
     }
 
-    pub(super) fn matmul(kernel: &str, doubles: bool) -> Self {
-        // This is more than the terms in one of the kernel's partial sums, so that it takes two.
-        const DEPTH: usize = 300;
+    pub(super) fn matmul(kernel: &str, doubles: bool, depth: usize) -> Self {
         let items = 5;
         let parts = 3;
         let scalar = real(doubles);
         let strip = matmul::STRIP_BYTES / scalar.bytes();
         let data = [items * matmul::ROWS, parts * strip]
-            .map(|lines| random_reals(lines * DEPTH, doubles))
+            .map(|lines| random_reals(lines * depth, doubles))
             .to_vec();
         let only_slice = |slice: &Vec<u8>| Slices {
             file: Digest::of(slice),
@@ -108,7 +106,7 @@ impl TestJob {
         let work = Work {
             sliced: data.iter().map(only_slice).collect(),
             ..Work::of_kernel(kernel, Order::sequential(1, 1), shape).with_params(vec![
-                DEPTH as u32,
+                depth as u32,
                 items,
                 parts,
             ])

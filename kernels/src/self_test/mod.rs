@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub use self::jobs::TestJob;
 use crate::{Device, KernelError, Place, heat, mandelbrot, matmul, pathtrace};
 
+/// This many terms make two whole partial sums, which AVX-512 computes together, and a short third.
+const MATMUL_DEPTH: usize = 600;
+
 /// One test of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "`name` says what each is")]
@@ -69,7 +72,7 @@ impl SelfTest {
                 known_answer::check(session.launch(0..known_answer::work().order.blocks)?)?;
                 return Ok("right");
             }
-            Self::Matmul { doubles } => TestJob::matmul(self.name(), doubles),
+            Self::Matmul { doubles } => TestJob::matmul(self.name(), doubles, MATMUL_DEPTH),
             Self::Mandelbrot { doubles } => TestJob::mandelbrot(self.name(), doubles),
             Self::Heat { doubles } => TestJob::heat(self.name(), doubles),
             Self::LambertianRender => TestJob::lambertian_render(),
@@ -104,6 +107,31 @@ impl SelfTest {
                 self.name(),
                 if results.iter().all(|&byte| byte == 0) { ": they are all zeros" } else { "" }
             ))),
+        }
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use crate::native::VectorWidth;
+
+    /// `scripts/avx512` runs this on an emulated CPU.
+    #[test]
+    fn avx512_gives_the_bits_of_avx2() {
+        if !VectorWidth::candidates().contains(&VectorWidth::Avx512) {
+            return eprintln!("skipped: this CPU has no AVX-512");
+        }
+        let mut jobs = vec![TestJob::lambertian_render(), TestJob::full_render()];
+        for depth in [1, 256, 511, 512, 1024, 1300] {
+            jobs.push(TestJob::matmul(matmul::KERNEL_F32, false, depth));
+            jobs.push(TestJob::matmul(matmul::KERNEL_F64, true, depth));
+        }
+        for job in jobs {
+            let run = |widths| job.run(&mut Device::open_native(1, widths).unwrap()).unwrap();
+            let expected = run(&[VectorWidth::Avx2]);
+            assert!(run(&[VectorWidth::Avx512]) == expected, "{:?}", job.work.kernel());
+            assert!(run(VectorWidth::candidates()) == expected, "{:?}", job.work.kernel());
         }
     }
 }
