@@ -8,41 +8,60 @@ launch counts as idle.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent.parent
+LOG = "driver.log"
 PLATE_SIDE = 2048
 HEAT_STEPS = 1000
+ITERATIONS = 30_000_000
+HISTOGRAM = "void iteration(ulong i, __global uint *out) { out[i * 2654435761u % COLUMNS] = 1; }"
 
 
 def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[str]]:
     """Runs a job on a private grid, and returns the lines of the driver's log, as words."""
-    log = folder / "driver.log"
-    log.unlink(missing_ok=True)
+    (folder / LOG).unlink(missing_ok=True)
     variables = {
         "IDLEGRID_OPENCL_LIBRARY": str(folder / "libgpu.so"),
         # The stand-in changes the kernels, so it must share no cache of compiled ones with the real driver.
         "XDG_CACHE_HOME": str(folder / "cache"),
         "POCL_QUIRK": quirks,
-        "POCL_QUIRK_LOG": str(log),
+        "POCL_QUIRK_LOG": LOG,
+        "TMPDIR": str(folder),
     }
     command = [idlegrid, *arguments, "--device=opencl", "--json"]
-    subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, stdout=subprocess.DEVNULL)
-    return [line.split() for line in log.read_text().splitlines()]
+    grid = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL)
+    # A sandboxed process logs in a folder of its own, which is deleted when it ends. So each log is kept open.
+    logs: dict[Path, TextIO] = {}
+    while grid.poll() is None:
+        with contextlib.suppress(FileNotFoundError):
+            logs |= {path: path.open() for path in folder.rglob(LOG) if path not in logs}
+        time.sleep(0.5)
+    if grid.returncode:
+        raise SystemExit(f"{arguments[0]} failed")
+    return [line.split() for log in logs.values() for line in log]
 
 
 def busy(lines: list[list[str]]) -> dict[str, float]:
-    launches = [[int(number) for number in line[1:]] for line in lines if line[0] == "launch"]
+    launches = sorted([int(number) for number in line[1:]] for line in lines if line[0] == "launch")
     # The device's self-tests come first, and each of their launches has under 2 ms of work.
     launches = launches[next(at for at, (_, _, work) in enumerate(launches) if work > 2000) :]
     span = launches[-1][0] + launches[-1][1] - launches[0][0]
     return {"seconds": span / 1e6, "busy": round(sum(work for _, _, work in launches) / span, 3)}
+
+
+def moved(lines: list[list[str]], direction: str) -> int:
+    """The bytes that have crossed the bus in this direction."""
+    return sum(int(line[1]) for line in lines if line[0] == direction)
 
 
 def main() -> None:
@@ -67,6 +86,15 @@ def main() -> None:
             ),
         }
 
+        (folder / "histogram.cl").write_text(HISTOGRAM)
+        for columns in (1, 64):
+            (folder / "sum.toml").write_text(
+                f"kind = 'kernel'\nsource = 'histogram.cl'\niterations = {ITERATIONS}\nreduce = 'sum'\n"
+                f"params = {{ COLUMNS = {columns} }}\noutput = {{ type = 'u32', count = {columns} }}"
+            )
+            lines = run(idlegrid, folder, "fast_gpu", "run", "sum.toml", "-o", "out.npy")
+            figures[f"a sum of {columns}"] = busy(lines) | {"MB read": round(moved(lines, "read") / 1e6)}
+
         plate = np.random.default_rng(0).random((PLATE_SIDE, PLATE_SIDE), np.float32)
         np.save(folder / "plate.npy", plate)
         (folder / "heat.toml").write_text(
@@ -75,7 +103,7 @@ def main() -> None:
         # Only the transfers are counted, so these launches need no made-up times.
         lines = run(idlegrid, folder, "gpu,unstaged", "run", "heat.toml", "-o", "out.npy")
         figures["heat, plates moved"] = {
-            direction: round(sum(int(line[1]) for line in lines if line[0] == direction) / plate.nbytes, 1)
+            direction: round(moved(lines, direction) / plate.nbytes, 1)
             for direction in ("read", "write")
         }
     print(json.dumps(figures))

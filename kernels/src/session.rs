@@ -30,6 +30,12 @@ pub(crate) trait Launcher: Send {
         out: &mut [u8],
     ) -> Result<(), KernelError>;
 
+    /// Whether it returns each part of a reduction as one row of the widest type, and not as a row for
+    /// each work-item.
+    fn reduces_parts(&self) -> bool {
+        false
+    }
+
     /// Where it keeps a stepped job's tiles, if that is not the host's memory.
     fn tile_store(&mut self) -> Option<&mut dyn TileStore> {
         None
@@ -53,6 +59,8 @@ pub struct Session {
     slots: HashMap<SliceId, u32>,
     /// The slice in each slot, by input and slot.
     occupants: HashMap<(usize, u32), SliceId>,
+    /// The shape of what the launcher returns.
+    shape: BlockShape,
     out: Input,
     /// The running sum or reduction of the current block; `None` if a block's parts are only
     /// concatenated.
@@ -71,7 +79,11 @@ impl Session {
         mut launcher: Box<dyn Launcher>,
         build_log: String,
     ) -> Result<Self, KernelError> {
-        let BlockShape { items, values, scalar, gather, .. } = work.kernel().shape;
+        let mut shape = work.kernel().shape;
+        if launcher.reduces_parts() {
+            shape = BlockShape { items: 1, scalar: shape.scalar.widest(), ..shape };
+        }
+        let BlockShape { items, values, scalar, gather, .. } = shape;
         // Warm up with an idle launch. Drivers put off compiling and copying until the first
         // launch, which would distort its timing. An owner's kernel gets the widest launch, because
         // PoCL opens its files again for any launch wider than before, and a sealed sandbox refuses
@@ -81,7 +93,7 @@ impl Session {
         launcher.launch(
             &vec![IDLE; widest * part_words(&work)],
             &[],
-            out.resized(work.kernel().shape.part_bytes())?,
+            out.resized(shape.part_bytes())?,
         )?;
         let fold = match gather {
             Gather::Add => Some(Fold::new(Reduce::Sum, scalar, (items * values) as usize)),
@@ -94,6 +106,7 @@ impl Session {
             launcher,
             slots: HashMap::new(),
             occupants: HashMap::new(),
+            shape,
             out,
             fold,
             next_part: 0,
@@ -156,7 +169,7 @@ impl Session {
     /// part `p * shape.parts`. The range must start at a block's first part, or where the last
     /// launch ended.
     pub fn launch(&mut self, parts: Range<u64>) -> Result<&[u8], KernelError> {
-        let shape = self.work.kernel().shape;
+        let shape = self.shape;
         let per_block = u64::from(shape.parts);
         let list = self.list(parts.clone())?;
         let out = self.out.resized((parts.end - parts.start) as usize * shape.part_bytes())?;

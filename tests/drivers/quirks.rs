@@ -173,7 +173,7 @@ fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
         format!("kind = 'heat'\ninitial = 'a.npy'\nsteps = {STEPS}\nrate = 0.25"),
     );
     work_dir.numpy("np.save('a', rng.random((1024, 1024), 'f4'))");
-    fs::remove_file(grid.path("log")).unwrap();
+    fs::write(grid.path("log"), "").unwrap();
     work_dir.run(&grid);
     work_dir.numpy(&format!(
         "a = np.load('a.npy')
@@ -189,5 +189,42 @@ fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
     for direction in ["read", "write"] {
         let plates = logged(&log, direction).map(|numbers| numbers[0]).sum::<u64>() / PLATE_BYTES;
         assert!((1..STEPS / 8).contains(&plates), "{direction}: {plates} plates");
+    }
+}
+
+#[test]
+fn a_gpu_reduces_rightly_and_returns_one_row_for_a_part() {
+    const ITERATIONS: u64 = 1_299_709;
+    const COLUMNS: u64 = 70;
+    let grid = Grid::without_expiry(Database::Sqlite);
+    // A launch that fills this GPU writes 7 MB of rows for the first job, which it could not return.
+    let driver = QuirkyDriver::new("gpu,unstaged,small_reads");
+    let mut command = grid.agent_command("a", &grid.link, "opencl");
+    let _agent = started(driver.alone(&mut command).arg("--allow-custom"));
+    for (reduce, scalar, c_name, dtype) in [
+        ("sum", "i64", "long", "i8"),
+        ("sum", "f32", "float", "f4"),
+        ("min", "i16", "short", "i2"),
+        ("max", "f64", "double", "f8"),
+    ] {
+        let work_dir = WorkDir::with_kernel(
+            &format!(
+                "iterations = {ITERATIONS}\nreduce = '{reduce}'\noutput = {{ type = '{scalar}', count = {COLUMNS} }}"
+            ),
+            &format!(
+                "void iteration(ulong i, __global {c_name} *out) {{
+                    out[i % {COLUMNS}] = (int)(i * 7919 % 2003) - 1000;
+                    if ({} && i == 777) out[3] = as_float(0x7fc00000);
+                }}",
+                u8::from(scalar == "f64")
+            ),
+        );
+        work_dir.run(&grid);
+        work_dir.numpy(&format!(
+            "i = np.arange({ITERATIONS}); values = (i * 7919 % 2003 - 1000).astype('{dtype}')
+             wanted = np.array([values[column::{COLUMNS}].{reduce}() for column in range({COLUMNS})])
+             if '{scalar}' == 'f64': wanted[3] = np.nan
+             same(np.load('out.npy'), wanted)"
+        ));
     }
 }

@@ -15,6 +15,7 @@
 //! | `gpu` | says that it is a GPU of 100 units, and logs what crosses its bus; see [`timing`] |
 //! | `slow_gpu` | is such a GPU, on which each work-item takes 20 µs |
 //! | `fast_gpu` | is such a GPU, on which each takes 364 ns. It makes up the pixels of a large launch |
+//! | `small_reads` | fails to read more than 2 MiB from the device at once |
 //! | `unstaged` | fails to build the staged path tracer |
 //! | `slow_single` | is much slower with the single kernel than with the staged form |
 //!
@@ -178,6 +179,19 @@ fn can_pin_a_thread() -> bool {
     }
 }
 
+/// # Safety
+///
+/// `kernel` must be a kernel of the real driver.
+unsafe fn name_of(kernel: P) -> String {
+    const FUNCTION_NAME: u32 = 0x1190;
+    let mut name = [0u8; 256];
+    // SAFETY: the driver writes at most the size that it is given.
+    unsafe {
+        real!(clGetKernelInfo(kernel => P, FUNCTION_NAME => u32, name.len() => usize, name.as_mut_ptr() => *mut u8, ptr::null_mut() => P) -> i32)
+    };
+    CStr::from_bytes_until_nul(&name).unwrap().to_string_lossy().into()
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clEnqueueNDRangeKernel(
     queue: P,
@@ -197,7 +211,12 @@ unsafe extern "C" fn clEnqueueNDRangeKernel(
     }
     // SAFETY: `global` has a size for each dimension, and the arguments are passed on unchanged.
     unsafe {
-        timing::begin(std::slice::from_raw_parts(global, dimensions as usize).iter().product());
+        let items = std::slice::from_raw_parts(global, dimensions as usize).iter().product();
+        if name_of(kernel) == "reduce_parts" {
+            timing::extend(items)
+        } else {
+            timing::begin(items)
+        }
         let status = real!(clEnqueueNDRangeKernel(queue => P, kernel => P, dimensions => u32, offset => P, global => *const usize, local => P, waits => u32, wait_list => P, event => P) -> i32);
         // Calling this also makes the linker keep the real library as a dependency.
         clFinish(queue);

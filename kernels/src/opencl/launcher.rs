@@ -6,6 +6,7 @@ use idlegrid_common::Work;
 use ocl::{Buffer, Event, MemFlags, OclPrm};
 
 use super::kernel::{Kernel, Wait};
+use super::part_reducer::PartReducer;
 use super::queue::Queue;
 use super::staged::StagedKernels;
 use crate::description::UNIT_WIDTH;
@@ -50,6 +51,7 @@ pub(super) struct OpenClLauncher {
     block_input: Option<(usize, Option<Buffer<u8>>)>,
     _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
     kernels: Kernels,
+    reducer: Option<PartReducer>,
     /// This field holds the context, so it comes last and is dropped after the buffers.
     queue: Queue,
 }
@@ -58,6 +60,7 @@ impl OpenClLauncher {
     pub fn new(
         queue: Queue,
         kernels: Kernels,
+        reducer: Option<PartReducer>,
         kind: DeviceKind,
         work: &Work,
         inputs: impl Iterator<Item = Input>,
@@ -106,6 +109,7 @@ impl OpenClLauncher {
             sliced,
             _arguments: (params, inputs),
             kernels,
+            reducer,
             queue,
         })
     }
@@ -153,7 +157,8 @@ impl Launcher for OpenClLauncher {
         let mut list = parts.to_vec();
         list.resize(rows * self.part_words, IDLE);
         let list_buffer = self.queue.at_least(&mut self.list, list.len())?;
-        let out_buffer = self.queue.at_least(&mut self.out, out.len())?;
+        let out_bytes = self.reducer.as_ref().map_or(out.len(), |it| it.unreduced_bytes(out.len()));
+        let mut out_buffer = self.queue.at_least(&mut self.out, out_bytes)?;
         list_buffer.write(&list).enq()?;
         self.kernels.set(PARTS, list_buffer)?;
         self.kernels.set(OUT, out_buffer)?;
@@ -170,14 +175,24 @@ impl Launcher for OpenClLauncher {
             Kernels::Single(kernel) => {
                 // SAFETY: the buffers hold every part of this launch. Indices inside the inputs are
                 // trusted; see the crate's documentation.
-                let done = unsafe { kernel.enqueue([self.items, rows], self.group)? };
+                let mut queued = vec![unsafe { kernel.enqueue([self.items, rows], self.group)? }];
+                if let Some(reducer) = &mut self.reducer {
+                    // SAFETY: the buffer has been given `unreduced_bytes`.
+                    let (done, totals) = unsafe { reducer.enqueue(out_buffer, rows, out.len())? };
+                    queued.push(done);
+                    out_buffer = totals;
+                }
                 Wait::on(self.kind, self.part_time * rows as u32)
-                    .until_done(&self.queue, &[done])?;
+                    .until_done(&self.queue, &queued)?;
             }
             // SAFETY: as above.
             Kernels::Staged(kernels) => unsafe { kernels.run(self.items * rows)? },
         }
         self.part_time = began.elapsed() / rows as u32;
         Ok(out_buffer.read(out).enq()?)
+    }
+
+    fn reduces_parts(&self) -> bool {
+        self.reducer.is_some()
     }
 }

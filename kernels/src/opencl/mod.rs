@@ -5,6 +5,7 @@ mod kernel;
 mod launcher;
 #[cfg(not(target_os = "macos"))]
 mod loader;
+mod part_reducer;
 mod plain;
 mod program;
 mod queue;
@@ -20,6 +21,7 @@ use ocl::{Platform, Program};
 use self::describe::describe;
 use self::kernel::Kernel;
 use self::launcher::{Kernels, OpenClLauncher};
+use self::part_reducer::PartReducer;
 pub use self::plain::run_plainly;
 use self::program::Compiler;
 use self::queue::Queue;
@@ -174,7 +176,17 @@ impl OpenClDevice {
         inputs: impl Iterator<Item = Input>,
     ) -> Result<Box<dyn Launcher>, KernelError> {
         let kind = self.description.kind;
-        let launcher = OpenClLauncher::new(self.queue.clone(), kernels, kind, work, inputs)?;
+        let shape = work.kernel().shape;
+        let source = PartReducer::source_for(shape, &self.description);
+        let reducer = match source.filter(|_| work.block_input().is_none()) {
+            Some(source) => {
+                let program = self.program(source)?;
+                Some(PartReducer::new(&self.queue, &program, shape)?)
+            }
+            None => None,
+        };
+        let launcher =
+            OpenClLauncher::new(self.queue.clone(), kernels, reducer, kind, work, inputs)?;
         Ok(match work.tiling().filter(|_| kind != DeviceKind::Cpu) {
             Some(tiling) => {
                 let program = self.program(tile_store::SOURCE.into())?;

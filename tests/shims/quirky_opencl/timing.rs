@@ -7,23 +7,28 @@
 //! - `spin MICROSECONDS`, for a wait.
 //! - `read BYTES` and `write BYTES`, for a transfer.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use crate::{P, has, real};
+use crate::{CL_OUT_OF_RESOURCES, P, has, real};
 
 const SLOW_ITEM_TIME: Duration = Duration::from_micros(20);
 const FAST_ITEM_TIME: Duration = Duration::from_nanos(364);
+const REDUCING_ITEM_TIME: Duration = Duration::from_nanos(4);
 /// On the fast GPU, a launch of fewer work-items takes as long as one of this many: 256 for each unit.
 const FILLING_ITEMS: u32 = 25_600;
 
+/// It stays open, because a sandboxed process can open no file once its kernel is built.
+static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
+    let path = std::env::var_os("POCL_QUIRK_LOG")?;
+    Some(OpenOptions::new().create(true).append(true).open(path).unwrap())
+});
 static LAUNCH_ENDS: Mutex<Option<Instant>> = Mutex::new(None);
 
 fn log(line: String) {
-    if let Some(path) = std::env::var_os("POCL_QUIRK_LOG") {
-        let mut file = OpenOptions::new().create(true).append(true).open(path).unwrap();
+    if let Some(mut file) = LOG.as_ref() {
         file.write_all((line + "\n").as_bytes()).unwrap();
     }
 }
@@ -38,6 +43,13 @@ pub fn begin(items: usize) {
     *LAUNCH_ENDS.lock().unwrap() = Some(Instant::now() + time);
     let [began, time, work] = [UNIX_EPOCH.elapsed().unwrap(), time, work].map(|it| it.as_micros());
     log(format!("launch {began} {time} {work}"));
+}
+
+/// Adds the time of the kernel that reduces a launch's parts, whose work-items do little. It is not logged as work.
+pub fn extend(items: usize) {
+    if let Some(end) = LAUNCH_ENDS.lock().unwrap().as_mut() {
+        *end += REDUCING_ITEM_TIME * items as u32;
+    }
 }
 
 fn time_left() -> Duration {
@@ -85,6 +97,9 @@ unsafe extern "C" fn clEnqueueReadBuffer(
     wait_list: P,
     event: P,
 ) -> i32 {
+    if has("small_reads") && size > 2 << 20 {
+        return CL_OUT_OF_RESOURCES;
+    }
     spin();
     log(format!("read {size}"));
     // SAFETY: the arguments are passed on unchanged.
