@@ -19,7 +19,7 @@ macro_rules! migration {
 }
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 12] = [
+const MIGRATIONS: [(&str, &str, &str); 13] = [
     migration!("jobs", "0001_jobs.sql"),
     migration!("result start", "0002_result_start.sql"),
     migration!("hosts", "0003_hosts.sql"),
@@ -32,6 +32,7 @@ const MIGRATIONS: [(&str, &str, &str); 12] = [
     migration!("pipelines", "0010_pipelines.sql"),
     migration!("blenders", "0011_blenders.sql"),
     migration!("management", "0012_management.sql"),
+    migration!("lanes", "0013_lanes.sql"),
 ];
 
 /// The format that this release writes. A format is the number of migrations that a database has had.

@@ -151,8 +151,37 @@ pub(super) async fn write_history(
     );
     query.bind(job).bind(serde_json::to_string(&update.summary)?).execute(&mut *connection).await?;
     let row = |(number, lane): &(u64, Lane)| {
-        Ok([Value::from(update.job.0), (*number).into(), serde_json::to_string(lane)?.into()])
+        Ok([Value::from(update.job.0), (*number).into(), compact_json(lane)?.into()])
     };
     let sql = "INSERT INTO lanes (job, number, lane) {rows} ON CONFLICT (job, number) DO UPDATE SET lane = excluded.lane";
     for_rows(connection, sql, update.lanes.iter().map(row).collect::<Result<_>>()?).await.map(drop)
+}
+
+/// A lane's JSON, in which the lane and its stretches are arrays of their fields, in order. That is a third of the
+/// size, and serde reads it into a [`Lane`] as it does an object.
+fn compact_json(lane: &Lane) -> serde_json::Result<String> {
+    let Lane { host, name, device, busy_seconds, stretches } = lane;
+    let fields = |&Stretch { start, end, chunks, accepted, checks, copied, lost, open }| {
+        (start, end, chunks, accepted, checks, copied, lost, open)
+    };
+    serde_json::to_string(&(
+        host,
+        name,
+        device,
+        busy_seconds,
+        Vec::from_iter(stretches.iter().map(fields)),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_order_of_a_stored_lanes_fields_is_fixed() {
+        let stored =
+            r#"[7,"pc",{"index":1,"name":"a","driver":"b"},9.5,[[0.5,1.5,2,3,4,5,6,true]]]"#;
+        let lane: Lane = serde_json::from_str(stored).unwrap();
+        assert_eq!(compact_json(&lane).unwrap(), stored);
+    }
 }

@@ -1,0 +1,2 @@
+-- This format changes only how Postgres stores a column.
+SELECT 1;
