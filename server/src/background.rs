@@ -1,6 +1,7 @@
 //! Running futures in the background: under supervision, until they succeed, or whether or not anybody waits.
 
 use anyhow::Result;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -12,11 +13,12 @@ use crate::supervisor::Supervisor;
 pub struct Spawner {
     supervisor: Supervisor,
     stop: CancellationToken,
+    runtime: Handle,
 }
 
 impl Spawner {
     pub fn new(supervisor: Supervisor, stop: CancellationToken) -> Self {
-        Self { supervisor, stop }
+        Self { supervisor, stop, runtime: Handle::current() }
     }
 
     /// The token that is cancelled when the leader term ends.
@@ -29,27 +31,14 @@ impl Spawner {
         self.supervisor.abort(cause);
     }
 
+    /// Runs a future on the runtime in which this spawner was made.
     pub fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) {
-        let future = self.supervisor.clone().watch(future);
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(future));
+        self.spawn_on(&self.runtime, future);
     }
 
-    /// Runs a future that calls wait for on a thread of its own. On the runtime's threads it would queue behind
-    /// those calls after every `await`.
-    pub fn spawn_on_thread(
-        &self,
-        name: &str,
-        future: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<()> {
-        let stop = self.stop.clone();
-        let runtime = tokio::runtime::Handle::current();
+    pub fn spawn_on(&self, runtime: &Handle, future: impl Future<Output = ()> + Send + 'static) {
         let future = self.supervisor.clone().watch(future);
-        // The runtime may be gone once the server has stopped, so the future must not be polled then.
-        let running = async move {
-            tokio::select! { biased; () = stop.cancelled() => {}, () = future => {} }
-        };
-        std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(running))?;
-        Ok(())
+        runtime.spawn(self.stop.clone().run_until_cancelled_owned(future));
     }
 }
 

@@ -272,7 +272,7 @@ impl Grid {
         spawner.spawn(notifier.clone().watch_for_stuck_jobs());
         spawner.spawn(alerts.clone().run(timing.heartbeat));
         spawner.spawn(crate::store::run_checkpoints(store.clone()));
-        spawner.spawn_on_thread("committer", committer.run())?;
+        spawner.spawn_on(store.writer_runtime(), committer.run());
 
         Ok(Arc::new(Self {
             sync: SyncService {

@@ -117,9 +117,8 @@ impl Store {
         let mut first = schema::connect(&url).await?;
         schema::migrate(&mut first, FORMAT).await?;
         first.close().await?;
-        let pool = |connections, settings: &'static [&'static str]| {
+        let options = |settings: &'static [&'static str]| {
             let options = AnyPoolOptions::new()
-                .max_connections(connections)
                 .acquire_timeout(Duration::from_secs(10))
                 .test_before_acquire(false)
                 // A connection that was in use a moment ago is not worth a round trip.
@@ -128,22 +127,31 @@ impl Store {
                         Ok(usage.idle_for < PING_AFTER || connection.ping().await.is_ok())
                     })
                 });
-            let options = options.after_connect(move |connection, _| {
+            options.after_connect(move |connection, _| {
                 Box::pin(async move {
                     for &sql in settings {
                         sqlx::raw_sql(sql).execute(&mut *connection).await?;
                     }
                     Ok(())
                 })
-            });
-            options.connect(&url)
+            })
         };
-        let (writer, readers) = match is_sqlite {
-            true => (pool(1, &[SQLITE_SETTINGS, SQLITE_WRITER]), pool(READERS, &[SQLITE_SETTINGS])),
-            false => (pool(1, &[schema::POSTGRES_DURABLE, POSTGRES_WRITER]), pool(READERS, &[])),
+        let (writing, reading) = match is_sqlite {
+            true => (options(&[SQLITE_SETTINGS, SQLITE_WRITER]), options(&[SQLITE_SETTINGS])),
+            false => (options(&[schema::POSTGRES_DURABLE, POSTGRES_WRITER]), options(&[])),
         };
         let file = file.map(OpenedFile::new).transpose()?;
-        Ok(Self { writer: Writer::new(writer.await?, file, term), readers: readers.await? })
+        Ok(Self {
+            writer: Writer::connect(writing, url.clone(), file, term).await?,
+            readers: reading.max_connections(READERS).connect(&url).await?,
+        })
+    }
+
+    /// The runtime for a task that writes while many calls wait for it. It has a thread of its own, which
+    /// also polls the writing connection. On the main runtime, each step of a transaction would queue
+    /// behind those calls.
+    pub fn writer_runtime(&self) -> &tokio::runtime::Handle {
+        self.writer.runtime()
     }
 
     /// The file of an SQLite database.

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
-use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::any::{AnyArguments, AnyPoolOptions, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, Transaction};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::{OpenedFile, Term};
 
@@ -18,11 +19,44 @@ pub(super) struct Writer {
     term: Option<Term>,
     /// How many transactions have begun.
     transactions: AtomicU64,
+    runtime: OwnRuntime,
+}
+
+/// A runtime with one thread. Unlike a plain one, it may be dropped within a task.
+struct OwnRuntime {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 impl Writer {
-    pub fn new(pool: AnyPool, file: Option<OpenedFile>, term: Option<Term>) -> Self {
-        Self { pool, file, term, transactions: AtomicU64::new(0) }
+    pub async fn connect(
+        options: AnyPoolOptions,
+        url: String,
+        file: Option<OpenedFile>,
+        term: Option<Term>,
+    ) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("writer")
+            .enable_all()
+            .build()?;
+        let runtime = OwnRuntime { handle: runtime.handle().clone(), runtime: Some(runtime) };
+        // A socket belongs to the runtime that opened it, so the connection is kept for as long as it works.
+        let options = options.max_connections(1).idle_timeout(None).max_lifetime(None);
+        let pool = runtime.handle.spawn(async move { options.connect(&url).await }).await??;
+        Ok(Self { pool, file, term, transactions: AtomicU64::new(0), runtime })
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime.handle
     }
 
     pub fn file(&self) -> Option<&OpenedFile> {
