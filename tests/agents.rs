@@ -8,6 +8,7 @@ use idlegrid_common::{JoinLink, RangeSet};
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::support::drivers::QuirkyDriver;
 use crate::support::grid::{Grid, endless_job, medium_job, medium_picture, small_job, undisturbed};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid, isolate};
@@ -191,7 +192,9 @@ fn a_crash_of_the_kernel_process_costs_only_its_launch() {
 fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     let grid = Grid::start(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
-    let start = || Process::start(&mut grid.agent_command("a", &proxy.link, "opencl"));
+    let driver = QuirkyDriver::new("renamed");
+    let start =
+        || Process::start(driver.alone(&mut grid.agent_command("a", &proxy.link, "opencl")));
     let mut agent = start();
     grid.finish(grid.submit(&knots(64)));
     assert!(proxy.record().calls.iter().flat_map(|(_, reply)| &reply.grants).count() >= 5);

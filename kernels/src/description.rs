@@ -117,6 +117,11 @@ impl DeviceDescription {
         Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
     }
 
+    /// Whether its driver is PoCL.
+    pub fn is_pocl(&self) -> bool {
+        self.driver.starts_with("Portable Computing")
+    }
+
     /// The same device with the staged form of the path tracer; `None` unless it is under OpenCL. Its last bits
     /// may differ, so it counts as another driver.
     pub fn staged(&self) -> Option<Self> {

@@ -103,13 +103,17 @@ fn a_cpu_driver_without_doubles_does_not_take_them_from_the_native_build() {
 #[test]
 fn a_new_version_of_the_platform_is_another_class_and_compiles_afresh() {
     let grid = Grid::without_expiry(Database::Sqlite);
-    let [(first, compiled), (second, compiled_again)] = ["", "updated"].map(|quirks| {
-        let driver = QuirkyDriver::new(quirks);
-        let _agent = started(driver.alone(&mut grid.agent_command("a", &grid.link, "opencl")));
-        grid.finish(grid.submit(&small_job()));
-        let host = grid.admin().get(&grid, "hosts")["items"][0].take();
-        (host["devices"][0]["driver"].clone(), grid.path("a/kernels").read_dir().unwrap().count())
-    });
+    let [(first, compiled), (second, compiled_again)] =
+        ["renamed", "renamed,updated"].map(|quirks| {
+            let driver = QuirkyDriver::new(quirks);
+            let _agent = started(driver.alone(&mut grid.agent_command("a", &grid.link, "opencl")));
+            grid.finish(grid.submit(&small_job()));
+            let host = grid.admin().get(&grid, "hosts")["items"][0].take();
+            (
+                host["devices"][0]["driver"].clone(),
+                grid.path("a/kernels").read_dir().unwrap().count(),
+            )
+        });
     assert!(first.is_string() && first != second, "{first}");
     assert_eq!(compiled_again, 2 * compiled);
 }

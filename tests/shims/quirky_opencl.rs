@@ -12,6 +12,7 @@
 //! | `rasteriser` | says that it is Microsoft's software rasteriser |
 //! | `single` | has no doubles |
 //! | `updated` | is the same driver on a later version of its platform |
+//! | `renamed` | does not call itself PoCL, so the agent caches its binaries as it does other drivers' |
 //! | `gpu` | says that it is a GPU of 100 units, and logs what crosses its bus; see [`timing`] |
 //! | `slow_gpu` | is such a GPU, on which each work-item takes 20 µs |
 //! | `fast_gpu` | is such a GPU, on which each takes 364 ns. It makes up the pixels of a large launch |
@@ -75,11 +76,15 @@ unsafe extern "C" fn clGetPlatformInfo(
     needed: P,
 ) -> i32 {
     const VERSION: u32 = 0x0901;
+    const NAME: u32 = 0x0902;
     // SAFETY: the arguments are passed on unchanged, and `out` has that size unless it is null.
     unsafe {
         let status = real!(clGetPlatformInfo(platform => P, what => u32, size => usize, out => *mut u8, needed => P) -> i32);
-        if what == VERSION && !out.is_null() && status == 0 && has("updated") {
-            *out.add(size - 2) = b'+';
+        match what {
+            _ if out.is_null() || status != 0 => {}
+            VERSION if has("updated") => *out.add(size - 2) = b'+',
+            NAME if has("renamed") => *out = b'X',
+            _ => {}
         }
         status
     }

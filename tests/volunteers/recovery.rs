@@ -131,7 +131,10 @@ fn a_server_whose_disk_fills_warns_the_owner_and_the_agent_keeps_the_results() {
 #[test]
 fn damage_to_every_file_that_it_can_do_without_stops_nothing() {
     let grid = Grid::without_expiry(Database::Sqlite);
-    let mut volunteer = Volunteer::start(&grid, &["device=opencl"], &[]);
+    let (_folder, driver) = shim("quirky_opencl");
+    let environment =
+        [("IDLEGRID_OPENCL_LIBRARY", driver.as_os_str()), ("POCL_QUIRK", "renamed".as_ref())];
+    let mut volunteer = Volunteer::start(&grid, &["device=opencl"], &environment);
     let expected = grid.finish(grid.submit(&small_job()));
     volunteer.process.end(Signal::KILL);
     let cached = ["inputs", "kernels"]
@@ -146,7 +149,7 @@ fn damage_to_every_file_that_it_can_do_without_stops_nothing() {
         bytes[40] ^= 0xff;
         fs::write(file, bytes).unwrap();
     }
-    let volunteer = Volunteer::start(&grid, &["device=opencl"], &[]);
+    let volunteer = Volunteer::start(&grid, &["device=opencl"], &environment);
     assert!(grid.finish(grid.submit(&small_job())) == expected);
     fs::remove_dir_all(volunteer.data.join("inputs")).unwrap();
     assert!(grid.finish(grid.submit(&small_job())) == expected);

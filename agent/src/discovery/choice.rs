@@ -5,9 +5,8 @@ use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 use crate::hardware::ListedDevice;
 use idlegrid_limits::DeviceChoice;
 
-/// Drivers that reach a GPU through another interface, and are slower than its maker's.
-const LAYERED_DRIVERS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
-const POCL: &str = "Portable Computing";
+/// Drivers for GPUs that reach one through another interface, and are slower than its maker's.
+const LAYERED_DRIVERS: [&str; 4] = ["OpenCLOn12", "Clover", "rusticl", "clvk"];
 
 /// Picks one driver for each GPU, and one for the CPU. The CPU comes last.
 pub fn choose(
@@ -17,7 +16,8 @@ pub fn choose(
 ) -> Vec<ListedDevice> {
     let is_cpu = |found: &&ListedDevice| found.description.kind == DeviceKind::Cpu;
     let mut gpus: Vec<&ListedDevice> = listed.iter().filter(|found| !is_cpu(found)).collect();
-    gpus.sort_by_key(|gpu| is_layered(gpu));
+    // PoCL reaches a GPU through another interface too.
+    gpus.sort_by_key(|gpu| is_layered(gpu) || gpu.description.is_pocl());
     let is_used = |&(at, gpu): &(usize, &&ListedDevice)| {
         let makers = || gpus.iter().filter(|other| other.description.kind == gpu.description.kind);
         let bus = |found: &ListedDevice| found.description.bus;
@@ -44,9 +44,7 @@ pub fn choose(
 /// GPUs come last.
 pub fn best_cpu(listed: &[ListedDevice]) -> Option<&ListedDevice> {
     let cpus = listed.iter().filter(|found| found.description.kind == DeviceKind::Cpu);
-    let is_for_gpus =
-        |cpu: &ListedDevice| is_layered(cpu) && !cpu.description.driver.contains(POCL);
-    cpus.min_by_key(|cpu| (is_for_gpus(cpu), !cpu.description.doubles))
+    cpus.min_by_key(|cpu| (is_layered(cpu), !cpu.description.doubles))
 }
 
 fn is_layered(found: &ListedDevice) -> bool {

@@ -30,6 +30,9 @@ impl Compiler {
         cache: Option<PathBuf>,
     ) -> Result<Self, KernelError> {
         let options = CString::new(build_options(queue.device)?).map_err(io::Error::other)?;
+        // PoCL has a cache of its own. Asked for a binary, it would compile the kernel a second time, for
+        // work-groups of any size, which takes as long again.
+        let cache = cache.filter(|_| !device.is_pocl());
         Ok(Self { queue: queue.clone(), options, arithmetic: device.arithmetic, cache })
     }
 
