@@ -12,7 +12,7 @@
 #define LEAST(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))
 #define GREATEST(a, b) ((b) > (a) || (b) != (b) ? (b) : (a))
 
-// A part has one row of work-items here, which share its columns.
+// For each part, 64 work-items share out its columns.
 __kernel void reduce_parts(__global const VALUE *rows, __global WIDE *totals, uint parts, uint items,
                            uint columns) {
     size_t part = get_global_id(1);

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use idlegrid_common::{
-    BlockInput, BlockRange, BlockShape, Fold, Gather, MAX_LAUNCH_PARTS, Reduce, SliceId, Work,
+    BlockInput, BlockRange, BlockShape, Fold, Gather, MAX_LAUNCH_PARTS, Reduce, Scalar, SliceId,
+    Work,
 };
 
 use crate::stepping::{Stepper, TileStore};
@@ -65,6 +66,9 @@ pub struct Session {
     /// The running sum or reduction of the current block; `None` if a block's parts are only
     /// concatenated.
     fold: Option<Fold>,
+    /// For a sum of floats, sums each part before `fold` gets it. A GPU does that itself, and every
+    /// device must round alike.
+    part_sum: Option<Fold>,
     /// The part at which a launch may continue an unfinished block.
     next_part: u64,
     /// The results of the latest launch, then the concatenated parts of any block that it left
@@ -95,8 +99,11 @@ impl Session {
             &[],
             out.resized(shape.part_bytes())?,
         )?;
+        let is_float_sum = gather == Gather::Reduce(Reduce::Sum) && scalar.is_float();
+        let part_sum = is_float_sum.then(|| Fold::new(Reduce::Sum, scalar, values as usize));
         let fold = match gather {
             Gather::Add => Some(Fold::new(Reduce::Sum, scalar, (items * values) as usize)),
+            _ if is_float_sum => Some(Fold::new(Reduce::Sum, Scalar::F64, values as usize)),
             Gather::Reduce(reduce) => Some(Fold::new(reduce, scalar, values as usize)),
             Gather::Join => None,
         };
@@ -109,6 +116,7 @@ impl Session {
             shape,
             out,
             fold,
+            part_sum,
             next_part: 0,
             results: Vec::new(),
             stepper: Stepper::default(),
@@ -193,7 +201,13 @@ impl Session {
             fold.take(scalar);
         }
         for (part, values) in parts.zip(out.chunks_exact(shape.part_bytes())) {
-            fold.add(values);
+            match &mut self.part_sum {
+                Some(part_sum) => {
+                    part_sum.add(values);
+                    fold.add(&part_sum.take(Scalar::F64));
+                }
+                None => fold.add(values),
+            }
             if (part + 1).is_multiple_of(per_block) {
                 self.results.append(&mut fold.take(scalar));
             }

@@ -198,7 +198,8 @@ fn on_a_gpu_heat_is_right_and_moves_only_halos_and_checkpoints() {
 
 #[test]
 fn a_gpu_reduces_rightly_and_returns_one_row_for_a_part() {
-    const ITERATIONS: u64 = 1_299_709;
+    // There are three parts in a block.
+    const ITERATIONS: u64 = 3_200_003;
     const COLUMNS: u64 = 70;
     let grid = Grid::without_expiry(Database::Sqlite);
     // A launch that fills this GPU writes 7 MB of rows for the first job, which it could not return.
@@ -231,4 +232,22 @@ fn a_gpu_reduces_rightly_and_returns_one_row_for_a_part() {
              same(np.load('out.npy'), wanted)"
         ));
     }
+}
+
+#[test]
+fn a_gpu_sums_floats_in_the_order_that_a_cpu_does() {
+    let work_dir = WorkDir::with_kernel(
+        "iterations = 3200003\nreduce = 'sum'\noutput = { type = 'f64', count = 16 }",
+        "void iteration(ulong i, __global double *out) {
+            ig_random random = ig_random_for(i);
+            out[i % 16] = ig_uniform_double(&random) / 3 - 1.0 / 6;
+        }",
+    );
+    Process::ends_with(&mut work_dir.command(None, "run job.toml -o cpu.npy"), 0);
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let driver = QuirkyDriver::new("gpu,unstaged");
+    let mut command = grid.agent_command("a", &grid.link, "opencl");
+    let _agent = started(driver.alone(&mut command).arg("--allow-custom"));
+    work_dir.run(&grid);
+    assert_eq!(work_dir.read("out.npy"), work_dir.read("cpu.npy"));
 }

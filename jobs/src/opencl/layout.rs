@@ -20,7 +20,7 @@ const RESULT_BYTES: u64 = 128 << 10;
 const PARTIALS_BYTES: u64 = 256 << 20;
 /// Work-items in a part, and so in a work-group.
 const ITEMS: u64 = 64;
-/// The host reduces one row for each work-item. To keep those to this many, a work-item takes up to
+/// Each work-item writes a row, which must then be reduced. To keep those to this many, a work-item takes up to
 /// `MAX_BATCH` iterations, if their totals fit its registers.
 const WANTED_ITEMS: u64 = 1 << 27;
 const MAX_RUN_COUNT: u64 = 256;

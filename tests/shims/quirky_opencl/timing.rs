@@ -20,7 +20,6 @@ const REDUCING_ITEM_TIME: Duration = Duration::from_nanos(4);
 /// On the fast GPU, a launch of fewer work-items takes as long as one of this many: 256 for each unit.
 const FILLING_ITEMS: u32 = 25_600;
 
-/// It stays open, because a sandboxed process can open no file once its kernel is built.
 static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
     let path = std::env::var_os("POCL_QUIRK_LOG")?;
     Some(OpenOptions::new().create(true).append(true).open(path).unwrap())
