@@ -29,7 +29,7 @@ const BUILDS: [Build; 8] = [
     build("heat_f64", "heat", true),
 ];
 
-/// The instructions that `VectorWidth` checks for, as GCC's and Clang's options.
+/// GCC's and Clang's options for each `VectorWidth`. MSVC's `/arch:AVX512` also allows AVX-512CD.
 const AVX2: [&str; 4] = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"];
 const AVX512: [&str; 4] = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"];
 

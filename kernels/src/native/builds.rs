@@ -93,7 +93,7 @@ impl VectorWidth {
         &[Self::Baseline]
     }
 
-    /// The build whose arithmetic this CPU has.
+    /// The build that names this CPU's class. A wider one gives the same bits.
     pub fn usual() -> Self {
         Self::candidates()[0]
     }

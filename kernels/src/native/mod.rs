@@ -2,13 +2,13 @@
 
 mod builds;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::time::Instant;
 
-use idlegrid_common::Work;
+use idlegrid_common::{Digest, Work};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use self::builds::{Entries, VectorWidth, entries};
@@ -61,7 +61,28 @@ struct NativeLauncher {
 }
 
 impl NativeLauncher {
-    /// Runs the first batches of work-items of a launch, whose arguments are as for [`Launcher::launch`].
+    /// Runs the first batch of a launch with `entry` and with `wider`, and returns the faster build.
+    fn choose_entry(
+        &self,
+        wider: Entry,
+        parts: &[u32],
+        block_input: &[u8],
+        out: &mut [u8],
+    ) -> Entry {
+        let mut outputs = HashSet::new();
+        let faster = faster_of(self.entry, wider, |entry| {
+            let began = Instant::now();
+            self.run(entry, 1, parts, block_input, out);
+            let time = began.elapsed();
+            outputs.insert(Digest::of(out));
+            time
+        });
+        // Other PCs of this class check the results bit for bit, so the wider build must not differ.
+        if outputs.len() == 1 { faster } else { self.entry }
+    }
+
+    /// Runs at most `most_batches` batches of a launch's work-items. The other arguments are as for
+    /// [`Launcher::launch`].
     fn run(
         &self,
         entry: Entry,
@@ -123,12 +144,7 @@ impl Launcher for NativeLauncher {
         out: &mut [u8],
     ) -> Result<(), KernelError> {
         if let Some(wider) = self.untimed_entry.take_if(|_| parts[0] != IDLE) {
-            // Running a batch again writes the same output.
-            self.entry = faster_of(self.entry, wider, |entry| {
-                let began = Instant::now();
-                self.run(entry, 1, parts, block_input, out);
-                began.elapsed()
-            });
+            self.entry = self.choose_entry(wider, parts, block_input, out);
         }
         self.run(self.entry, usize::MAX, parts, block_input, out);
         Ok(())

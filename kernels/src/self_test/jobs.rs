@@ -114,6 +114,18 @@ impl TestJob {
         Self { work, inputs: Vec::new(), data }
     }
 
+    /// Overwrites every seventh number of a matrix product's factors with a NaN, each with other bits.
+    #[cfg(all(test, target_arch = "x86_64"))]
+    pub(super) fn with_nans(mut self) -> Self {
+        let size = self.work.kernel().shape.scalar.bytes();
+        let numbers = self.data.iter_mut().flat_map(|factor| factor.chunks_mut(size));
+        for (index, number) in numbers.step_by(7).enumerate() {
+            number.fill(0xff);
+            number[0] = index as u8;
+        }
+        self
+    }
+
     pub(super) fn mandelbrot(kernel: &str, doubles: bool) -> Self {
         const TILES: usize = 3;
         let axis = |pixels: usize, from: f64, length: f64| {

@@ -127,6 +127,7 @@ mod tests {
             jobs.push(TestJob::matmul(matmul::KERNEL_F32, false, depth));
             jobs.push(TestJob::matmul(matmul::KERNEL_F64, true, depth));
         }
+        jobs.push(TestJob::matmul(matmul::KERNEL_F32, false, MATMUL_DEPTH).with_nans());
         for job in jobs {
             let run = |widths| job.run(&mut Device::open_native(1, widths).unwrap()).unwrap();
             let expected = run(&[VectorWidth::Avx2]);
