@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 /// A stretch of one device's time: a chunk, several that are too small to tell apart, or a loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
+// The server's database has the fields of this and of `Lane` by position, so add new ones at the end.
 pub struct Stretch {
     /// When it began, in seconds from the job's submission.
     pub start: f64,

@@ -1,2 +1,2 @@
--- This format changes only how Postgres stores a column.
+-- From this format on, a lane may be stored as an array of its fields. No table changes.
 SELECT 1;

@@ -45,7 +45,9 @@ pub async fn in_faster_form(options: &ProcessOptions, device: &ListedDevice) -> 
             }
             let choice = if gain.is_ok_and(|gain| gain >= CLEAR_WIN) { STAGED } else { SINGLE };
             // If this fails, the forms are timed again at the next start.
-            std::fs::write(&file, choice).ok();
+            std::fs::create_dir_all(&options.kernel_cache)
+                .and_then(|()| std::fs::write(&file, choice))
+                .ok();
             choice.into()
         }
     };

@@ -49,7 +49,7 @@ impl GarbageCollector {
             let mut pause = retentions.fold(LONGEST_PAUSE, Duration::min);
             match self.collect(retention).await {
                 Ok(0) => {}
-                // Blobs were in use, or pinned by a backup. That is another process, so it cannot wake this one.
+                // Blobs were in use, or pinned by a backup. A backup is another process, and cannot wake the collector.
                 Ok(_) => pause = pause.min(retry_after),
                 Err(error) => {
                     tracing::warn!("cannot delete old jobs and files: {error:#}");

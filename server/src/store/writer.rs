@@ -49,8 +49,7 @@ impl Writer {
             .enable_all()
             .build()?;
         let runtime = OwnRuntime { handle: runtime.handle().clone(), runtime: Some(runtime) };
-        // A socket belongs to the runtime that opened it, so the connection is kept for as long as it works.
-        let options = options.max_connections(1).idle_timeout(None).max_lifetime(None);
+        let options = options.max_connections(1);
         let pool = runtime.handle.spawn(async move { options.connect(&url).await }).await??;
         Ok(Self { pool, file, term, transactions: AtomicU64::new(0), runtime })
     }
@@ -69,7 +68,10 @@ impl Writer {
         // A backup writes its pin on another connection. SQLite waits for another writer only at the start
         // of a transaction, so take the write lock there.
         let opening = if self.file.is_some() { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        let mut transaction = self.pool.begin_with(opening).await?;
+        // This may have to connect again, and a socket is polled by the runtime that opened it.
+        let pool = self.pool.clone();
+        let mut transaction =
+            self.runtime().spawn(async move { pool.begin_with(opening).await }).await??;
         self.transactions.fetch_add(1, Ordering::Relaxed);
         if let Some(file) = &self.file {
             file.check()?;
