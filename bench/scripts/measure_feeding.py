@@ -29,7 +29,8 @@ HISTOGRAM = "void iteration(ulong i, __global uint *out) { out[i * 2654435761u %
 
 def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[str]]:
     """Runs a job on a private grid, and returns the lines of the driver's log, as words."""
-    (folder / LOG).unlink(missing_ok=True)
+    for earlier in list(folder.rglob(LOG)):
+        earlier.unlink()
     variables = {
         "IDLEGRID_OPENCL_LIBRARY": str(folder / "libgpu.so"),
         # The stand-in changes the kernels, so it must share no cache of compiled ones with the real driver.
@@ -40,7 +41,7 @@ def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[
     }
     command = [idlegrid, *arguments, "--device=opencl", "--json"]
     grid = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL)
-    # A sandboxed process logs in a folder of its own, which is deleted when it ends. So each log is kept open.
+    # A sandboxed process logs in a folder of its own, which may be deleted when it ends. So each log is kept open.
     logs: dict[Path, TextIO] = {}
     while grid.poll() is None:
         with contextlib.suppress(FileNotFoundError):
@@ -53,6 +54,9 @@ def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[
 
 def busy(lines: list[list[str]]) -> dict[str, float]:
     launches = sorted([int(number) for number in line[1:]] for line in lines if line[0] == "launch")
+    # An owner's kernel is warmed up by an idle launch, which the stand-in takes for over a second of work.
+    warm_ups = [at for at, (_, _, work) in enumerate(launches) if work > 1_000_000]
+    launches = launches[max(warm_ups, default=-1) + 1 :]
     # The device's self-tests come first, and each of their launches has under 2 ms of work.
     launches = launches[next(at for at, (_, _, work) in enumerate(launches) if work > 2000) :]
     span = launches[-1][0] + launches[-1][1] - launches[0][0]
