@@ -41,7 +41,7 @@ def run(idlegrid: str, folder: Path, quirks: str, *arguments: str) -> list[list[
     }
     command = [idlegrid, *arguments, "--device=opencl", "--json"]
     grid = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL)
-    # A sandboxed process logs in a folder of its own, which may be deleted when it ends. So each log is kept open.
+    # A sandboxed process logs in a folder that may be deleted when it ends, so each log is kept open.
     logs: dict[Path, TextIO] = {}
     while grid.poll() is None:
         with contextlib.suppress(FileNotFoundError):
@@ -107,8 +107,7 @@ def main() -> None:
         # Only the transfers are counted, so these launches need no made-up times.
         lines = run(idlegrid, folder, "gpu,unstaged", "run", "heat.toml", "-o", "out.npy")
         figures["heat, plates moved"] = {
-            direction: round(moved(lines, direction) / plate.nbytes, 1)
-            for direction in ("read", "write")
+            direction: round(moved(lines, direction) / plate.nbytes, 1) for direction in ("read", "write")
         }
     print(json.dumps(figures))
 
