@@ -1,58 +1,20 @@
-// Takes a pool of paths through the stages together. Each ray is traced alone. Paths that have hit the same
-// material are then shaded as a group, one in each lane of the CPU's vectors.
+// Takes a pool of paths through the stages together. Their rays are traced in batches. Paths that have hit
+// the same material are then shaded as a group, one in each lane of the CPU's vectors.
 #pragma once
 
-using namespace single;
-
 constexpr uint POOL_PATHS = 512;
-constexpr uint GROUP_PATHS = 8;
 // A smaller group is quicker to shade one path at a time.
 constexpr uint FEWEST_IN_VECTORS = 3;
 // The most groups that are filling up at once.
 constexpr uint OPEN_GROUPS = 32;
-
-// The trace and shadow stages, for rays that have been prepared while they were shaded.
-OUTLINE void trace_alone(const Scene *scene, Path *path, const PreparedRay *prepared) {
-    AlphaTest alpha_test = alpha_test_of(path);
-    path->hit = trace_prepared(scene, &path->ray, prepared, ray_kind_of(path), &alpha_test);
-}
-
-OUTLINE void add_unless_shadowed(const Scene *scene, Path *path, const ShadowRay *shadow,
-                                 const PreparedRay *prepared) {
-    AlphaTest alpha_test = alpha_test_for(path->sampler, shadow->salt, shadow->ray.direction);
-    if (trace_prepared(scene, &shadow->ray, prepared, SHADOW_RAY, &alpha_test).triangle == NONE) {
-        add_shadow_ray(path, shadow, &alpha_test);
-    }
-}
-
-#ifdef HAS_WIDE_SHADING
-// A struct of varying values has the same fields as that of a single path, each of one word. These copy
-// between the two, for a pointer in each lane.
-template <typename Wide, typename Single> INLINE void load_group(Wide *to, Single *const *from) {
-    static_assert(sizeof(Wide) == GROUP_PATHS * sizeof(Single));
-    wide::load_lanes(reinterpret_cast<wide::vuint *>(to), reinterpret_cast<const uint *const *>(from),
-                     WORDS_IN(Single));
-}
-
-template <typename Wide, typename Single> INLINE void store_group(Single *const *to, const Wide *from) {
-    static_assert(sizeof(Wide) == GROUP_PATHS * sizeof(Single));
-    wide::store_lanes(reinterpret_cast<uint *const *>(to), reinterpret_cast<const wide::vuint *>(from),
-                      WORDS_IN(Single));
-}
-
-template <typename Wide, typename Single> INLINE void store_in_row(Single *first, const Wide *from) {
-    Single *to[GROUP_PATHS];
-    for (uint lane = 0; lane < GROUP_PATHS; lane++) to[lane] = first + lane;
-    store_group(to, from);
-}
-#endif
 
 class PathPool {
   public:
     // The rays that have been traced, without shadow rays.
     uint rays = 0;
 
-    PathPool(const Scene *of_scene, const Params *of_job) : scene(of_scene), params(of_job) {}
+    PathPool(const Scene *of_scene, const Params *of_job)
+        : scene(of_scene), params(of_job), tracer(of_scene), shadows(&tracer) {}
 
     // Adds the paths of a pixel. They have all been added to `sums` after the next call of `finish`.
     void add(SampleRange range, Sums *sums) {
@@ -63,13 +25,9 @@ class PathPool {
             wide::Path group = {};
             wide::generate(scene->frame, params, &group, range.x, range.y, wide::lane_numbers() + sample);
             store_in_row(paths + count, &group);
-            wide::PreparedRay first_rays;
-            wide::prepare_ray(&first_rays, group.ray);
-            store_in_row(prepared + count, &first_rays);
 #else
             for (uint at = 0; at < added; at++) {
                 generate(scene->frame, params, paths + count + at, range.x, range.y, sample + at);
-                prepare_ray(prepared + count + at, paths[count + at].ray);
             }
 #endif
             for (uint at = 0; at < added; at++) samples[count++] = {sums, sample + at};
@@ -83,12 +41,13 @@ class PathPool {
             rays += left;
             // A path that goes on is put back in a place that has been read.
             survivors = 0;
-            for (uint index = 0; index < left; index++) {
-                Path *path = active[index];
-                trace_alone(scene, path, prepared + (path - paths));
-                add_to_group(path);
+            for (uint first = 0; first < left; first += BATCH_RAYS) {
+                uint size = left - first < BATCH_RAYS ? left - first : BATCH_RAYS;
+                trace_batch(active + first, size);
+                for (uint at = 0; at < size; at++) add_to_group(active[first + at]);
             }
             shade_all_groups();
+            shadows.flush();
         }
         for (uint index = 0; index < count; index++) {
             add_sample(samples[index].sums, params, paths + index, aovs + index, samples[index].number);
@@ -111,11 +70,25 @@ class PathPool {
     const Params *params;
     uint count = 0, survivors = 0;
     Path paths[POOL_PATHS];
-    PreparedRay prepared[POOL_PATHS];
     Aovs aovs[POOL_PATHS];
     Sample samples[POOL_PATHS];
     Path *active[POOL_PATHS];
     Group groups[OPEN_GROUPS] = {};
+    Tracer tracer;
+    ShadowQueue shadows;
+
+    // The trace stage.
+    NOT_INLINED void trace_batch(Path *const *batch, uint size) {
+        RayQuery queries[BATCH_RAYS];
+        for (uint at = 0; at < size; at++) {
+            queries[at].ray = &batch[at]->ray;
+            queries[at].kind = ray_kind_of(batch[at]);
+            // A build without cut-outs never reads it.
+            if (built_for(CUTOUTS)) queries[at].alpha_test = alpha_test_of(batch[at]);
+        }
+        tracer.trace<false>(queries, size);
+        for (uint at = 0; at < size; at++) batch[at]->hit = queries[at].hit;
+    }
 
     // Hits may be shaded together if they have the same key; see HitPoint.
     uint64_t key_of(const Hit &hit) const {
@@ -156,14 +129,8 @@ class PathPool {
     NOT_INLINED void shade_alone(Path *path) {
         ShadowRay shadow_rays[MAX_SHADOW_RAYS];
         Shaded shaded = shade(scene, params, path, aovs + (path - paths), shadow_rays);
-        for (uint index = 0; index < shaded.shadow_ray_count; index++) {
-            PreparedRay shadow;
-            prepare_ray(&shadow, shadow_rays[index].ray);
-            add_unless_shadowed(scene, path, shadow_rays + index, &shadow);
-        }
-        if (!shaded.goes_on) return;
-        prepare_ray(prepared + (path - paths), path->ray);
-        active[survivors++] = path;
+        for (uint index = 0; index < shaded.shadow_ray_count; index++) shadows.add(path, shadow_rays[index]);
+        if (shaded.goes_on) active[survivors++] = path;
     }
 
 #ifdef HAS_WIDE_SHADING
@@ -186,23 +153,10 @@ class PathPool {
         wide::Shaded shaded = wide::shade(scene, params, &path, &first_hits, shadow_rays);
         store_group(group.paths, &path);
         if (has_aovs) store_for_group(aovs, group, &first_hits);
-        wide::PreparedRay next_rays;
-        if (wide::any_lane(shaded.goes_on)) {
-            wide::prepare_ray(&next_rays, path.ray);
-            store_for_group(prepared, group, &next_rays);
-        }
         uint in_use = (1u << group.size) - 1;
         for (uint index = 0; index < shaded.shadow_ray_count; index++) {
-            ShadowRay each[GROUP_PATHS];
-            store_in_row(each, shadow_rays + index);
-            PreparedRay each_prepared[GROUP_PATHS];
-            wide::prepare_ray(&next_rays, shadow_rays[index].ray);
-            store_in_row(each_prepared, &next_rays);
-            for (uint lanes = in_use & wide::lane_mask(shadow_rays[index].ray.limit > 0.0f); lanes;
-                 lanes &= lanes - 1) {
-                uint lane = lowest_bit(lanes);
-                add_unless_shadowed(scene, group.paths[lane], each + lane, each_prepared + lane);
-            }
+            uint lanes = in_use & wide::lane_mask(shadow_rays[index].ray.limit > 0.0f);
+            shadows.add_group(group.paths, shadow_rays[index], lanes);
         }
         for (uint lanes = in_use & wide::lane_mask(shaded.goes_on); lanes; lanes &= lanes - 1) {
             active[survivors++] = group.paths[lowest_bit(lanes)];

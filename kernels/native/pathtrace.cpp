@@ -33,6 +33,18 @@ using single::weigh_children;
 } // namespace wide
 #endif
 
+using namespace single;
+
+#include "groups.h"
+#include "ray_query.h"
+#ifdef __AVX2__
+#include "interleaved_tracer.h"
+using Tracer = InterleavedTracer;
+#else
+#include "serial_tracer.h"
+using Tracer = SerialTracer;
+#endif
+#include "shadow_queue.h"
 #include "path_pool.h"
 } // namespace
 

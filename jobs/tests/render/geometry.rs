@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::support::{
     BLACK, BUILDS, Build, WHITE, change_view, compute, mean, mesh, pixels, prepare, render,
 };
+use crate::test_scene::TestScene;
 
 #[test]
 fn no_ray_slips_between_triangles() {
@@ -51,6 +52,38 @@ fn instances_look_like_copies_and_are_stored_once() {
             pixels(&shared, build).iter().zip(&expected).filter(differs).count() < 16,
             "{build:?}"
         );
+    }
+}
+
+/// The needles' boxes all overlap, so a ray has dozens on its stack when it first hits one. Only depths are
+/// compared, because each bounce off a needle magnifies the builds' differences in rounding.
+#[test]
+fn the_nearest_hit_is_found_among_many_overlapping_instances() {
+    let mut scene = TestScene::default();
+    let needle = mesh(&mut scene.glb, &Shape::sphere(12), WHITE, BLACK);
+    for number in 0..700 {
+        let wave = |frequency: f64| (f64::from(number) * frequency).sin();
+        let turn = [1.0, 2.3, 3.7, 5.1].map(|frequency| wave(frequency) + 0.01);
+        let length = turn.iter().map(|part| part * part).sum::<f64>().sqrt();
+        scene.glb.node(json!({
+            "mesh": needle,
+            "translation": [wave(0.7), wave(1.9), wave(2.9)],
+            "rotation": turn.map(|part| part / length),
+            "scale": [3.0, 0.02, 0.02],
+        }));
+    }
+    scene.glb.camera([0.0, 0.0, 6.0], [0.0; 3], 0.6);
+    let job = scene.prepare(json!({"size": "32x32", "samples": 1, "layers": true}));
+    let depths = |build| -> Vec<f32> {
+        // A pixel's output is its colour, albedo, normal and depth.
+        let pixels: Vec<[f32; 10]> = bytemuck::pod_collect_to_vec(&compute(&job, build, 2, 4096));
+        pixels.iter().map(|pixel| pixel[9]).collect()
+    };
+    let expected = depths(Build::Baseline);
+    assert!(expected.iter().filter(|&&depth| depth < 10.0).count() > 500, "few needles are seen");
+    for build in BUILDS {
+        let differs = |(a, b): &(&f32, &f32)| (*a - *b).abs() > 1e-3;
+        assert_eq!(depths(build).iter().zip(&expected).filter(differs).count(), 0, "{build:?}");
     }
 }
 

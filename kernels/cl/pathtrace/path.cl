@@ -11,6 +11,14 @@ typedef struct {
     vfloat limit;
 } Ray;
 
+// Maps a ray by the twelve words of an affine transform: three columns, then the translation.
+INLINE Ray map_ray(const vuint *cells, Ray ray) {
+    Matrix linear = {{floats_of(cells), floats_of(cells + 3), floats_of(cells + 6)}};
+    ray.origin = map_vector(linear, ray.origin) + floats_of(cells + 9);
+    ray.direction = map_vector(linear, ray.direction);
+    return ray;
+}
+
 // A ray towards a light, and the light that reaches the camera if nothing is in its way. In a lane that has
 // no such ray, its limit is 0.
 typedef struct {

@@ -29,10 +29,9 @@ INLINE Hit no_hit(float limit) {
 
 // A ray in the coordinates of an instance's mesh. Distances along it stay the same.
 INLINE Ray ray_in(__global const Instance *instance, Ray ray) {
-    Matrix to_object = gather_matrix(WORDS(instance->to_object), 0);
-    ray.origin = map_vector(to_object, ray.origin) + load3(instance->to_object + 9);
-    ray.direction = map_vector(to_object, ray.direction);
-    return ray;
+    uint cells[12];
+    gather_words(cells, WORDS(instance->to_object), 0, 12);
+    return map_ray(cells, ray);
 }
 
 // Makes `found` the ray's hit, if the ray stops there and it is the nearest so far. Returns whether it did.

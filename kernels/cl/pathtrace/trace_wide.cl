@@ -9,12 +9,22 @@
     fma8(load8(node->bounds[ray->enter_row[k] ^ 1]), splat8(ray->leave_scale[k]), \
          splat8(ray->leave_offset[k]))
 
+// The distances between which a ray is inside each child's box. It misses those where enter > leave.
+typedef struct {
+    float8 enter, leave;
+} Spans;
+
+INLINE Spans cross_boxes(__global const Node *node, const PreparedRay *ray, float limit) {
+    Spans spans = {max8(max8(ENTER(0), ENTER(1)), max8(ENTER(2), splat8(0.0f))),
+                   min8(min8(LEAVE(0), LEAVE(1)), min8(LEAVE(2), splat8(limit)))};
+    return spans;
+}
+
 // Returns a bit for each child that the ray enters before `limit`, and stores the entry distances.
 INLINE uint hit_boxes(__global const Node *node, const PreparedRay *ray, float limit, float *entries) {
-    float8 enter = max8(max8(ENTER(0), ENTER(1)), max8(ENTER(2), splat8(0.0f)));
-    float8 leave = min8(min8(LEAVE(0), LEAVE(1)), min8(LEAVE(2), splat8(limit)));
-    store8(enter, entries);
-    return lanes8(enter <= leave);
+    Spans spans = cross_boxes(node, ray, limit);
+    store8(spans.enter, entries);
+    return lanes8(spans.enter <= spans.leave);
 }
 
 // Where a ray crosses the planes of a packet's triangles.
