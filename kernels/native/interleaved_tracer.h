@@ -202,6 +202,11 @@ class InterleavedTracer {
 
     // Pops the top entry of each ray of `leaves`, and tests its triangles. Returns the number of `leaf_hits`.
     NOT_INLINED size_t visit_leaves() {
+        // A large scene's packets are seldom in the cache, and this fetches many at once.
+        for (size_t place = 0, count = leaves.count; place < count; place++) {
+            auto packet = reinterpret_cast<const char *>(packet_at(&scene, leaves.entries[place] & INDEX));
+            for (size_t at = 0; at < sizeof(Packet); at += 64) _mm_prefetch(packet + at, _MM_HINT_T0);
+        }
         size_t hit_count = 0;
         for (size_t place = 0, count = leaves.count; place < count; place++) {
             const LocalRay &ray = local_rays[leaves.cursors[place].local_ray];

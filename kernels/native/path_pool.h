@@ -86,7 +86,9 @@ class PathPool {
             // A build without cut-outs never reads it.
             if (built_for(CUTOUTS)) queries[at].alpha_test = alpha_test_of(batch[at]);
         }
-        tracer.trace<false>(queries, size);
+        // A pixel's camera rays take the same branches, so they are quicker one after the other.
+        if (batch[0]->step == 0) SerialTracer(scene).trace<false>(queries, size);
+        else tracer.trace<false>(queries, size);
         for (uint at = 0; at < size; at++) batch[at]->hit = queries[at].hit;
     }
 

@@ -37,11 +37,11 @@ using namespace single;
 
 #include "groups.h"
 #include "ray_query.h"
+#include "serial_tracer.h"
 #ifdef __AVX2__
 #include "interleaved_tracer.h"
 using Tracer = InterleavedTracer;
 #else
-#include "serial_tracer.h"
 using Tracer = SerialTracer;
 #endif
 #include "shadow_queue.h"

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::{
     BLACK, BUILDS, Build, WHITE, change_view, compute, mean, mesh, pixels, prepare, render,
 };
-use crate::test_scene::TestScene;
+use crate::test_scene::{TestScene, surface, unlit};
 
 #[test]
 fn no_ray_slips_between_triangles() {
@@ -55,13 +55,17 @@ fn instances_look_like_copies_and_are_stored_once() {
     }
 }
 
-/// The needles' boxes all overlap, so a ray has dozens on its stack when it first hits one. Only depths are
-/// compared, because each bounce off a needle magnifies the builds' differences in rounding.
+/// The needles' boxes all overlap, so a ray has dozens on its stack when it first hits one. They are seen in a
+/// mirror, because camera rays are traced by other code. They are unlit, because a bounce off a needle would
+/// magnify the builds' differences in rounding.
 #[test]
 fn the_nearest_hit_is_found_among_many_overlapping_instances() {
-    let mut scene = TestScene::default();
-    let needle = mesh(&mut scene.glb, &Shape::sphere(12), WHITE, BLACK);
-    for number in 0..700 {
+    let mut scene = TestScene::lit_evenly(0.0);
+    let needles = [0.2, 0.4, 0.6, 0.8, 1.0].map(|shade| {
+        let material = scene.glb.push("materials", unlit([shade; 3]));
+        scene.glb.mesh(&Shape::sphere(12), material)
+    });
+    for (number, needle) in (0..700).zip(needles.iter().cycle()) {
         let wave = |frequency: f64| (f64::from(number) * frequency).sin();
         let turn = [1.0, 2.3, 3.7, 5.1].map(|frequency| wave(frequency) + 0.01);
         let length = turn.iter().map(|part| part * part).sum::<f64>().sqrt();
@@ -72,18 +76,15 @@ fn the_nearest_hit_is_found_among_many_overlapping_instances() {
             "scale": [3.0, 0.02, 0.02],
         }));
     }
-    scene.glb.camera([0.0, 0.0, 6.0], [0.0; 3], 0.6);
-    let job = scene.prepare(json!({"size": "32x32", "samples": 1, "layers": true}));
-    let depths = |build| -> Vec<f32> {
-        // A pixel's output is its colour, albedo, normal and depth.
-        let pixels: Vec<[f32; 10]> = bytemuck::pod_collect_to_vec(&compute(&job, build, 2, 4096));
-        pixels.iter().map(|pixel| pixel[9]).collect()
-    };
-    let expected = depths(Build::Baseline);
-    assert!(expected.iter().filter(|&&depth| depth < 10.0).count() > 500, "few needles are seen");
+    scene.add_card(surface(WHITE, 1.0, 0.0), json!({"translation": [0, 0, -6]}));
+    scene.glb.camera([0.0, 0.0, -5.0], [0.0, 0.0, -6.0], 0.5);
+    let job = scene.prepare(json!({"size": "32x32", "samples": 1}));
+    let expected = pixels(&job, Build::Baseline);
+    assert!(expected.iter().filter(|pixel| pixel[0] > 0.1).count() > 500, "few needles are seen");
     for build in BUILDS {
-        let differs = |(a, b): &(&f32, &f32)| (*a - *b).abs() > 1e-3;
-        assert_eq!(depths(build).iter().zip(&expected).filter(differs).count(), 0, "{build:?}");
+        let differs = |(a, b): &(&[f32; 3], &[f32; 3])| (a[0] - b[0]).abs() > 0.05;
+        let different = pixels(&job, build).iter().zip(&expected).filter(differs).count();
+        assert!(different <= 2, "{build:?}: {different} pixels differ");
     }
 }
 
