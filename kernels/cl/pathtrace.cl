@@ -7,11 +7,8 @@
 #include "pathtrace/varying.cl"
 #include "pathtrace/stages.cl"
 
-__kernel void pathtrace(__global const Params *params, __global const uint *parts, __global float *out,
-                        __global const Header *header, __global const Frame *frames) {
-    uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
-    __global const uint *part = part_at(params, parts, row);
-    if (part[0] == IDLE) return;
+OUTLINE Sums sum_samples(__global const Params *params, __global const uint *part, uint item,
+                         __global const Header *header, __global const Frame *frames) {
     SampleRange range = samples_of(params, part, item);
     Scene scene = load_scene(header, frame_of(params, part, frames));
     Sums sums = no_samples();
@@ -30,5 +27,14 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
         goes_on = shaded.goes_on;
         if (!goes_on) add_sample(&sums, params, &path, &aovs, sample++);
     }
+    return sums;
+}
+
+__kernel void pathtrace(__global const Params *params, __global const uint *parts, __global float *out,
+                        __global const Header *header, __global const Frame *frames) {
+    uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
+    __global const uint *part = part_at(params, parts, row);
+    if (part[0] == IDLE) return;
+    Sums sums = sum_samples(params, part, item, header, frames);
     write_pixel(sums, params, out, (size_t)row * TILE * TILE + item);
 }

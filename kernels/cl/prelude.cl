@@ -9,9 +9,6 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
-// For large functions that are called from several places.
-#define OUTLINE static
-
 // In place of a block number, this marks a row of work-items that only pads a launch.
 #define IDLE 0xFFFFFFFFu
 
@@ -25,6 +22,14 @@
 #if __has_builtin(__builtin_ia32_minps256) && __has_builtin(__builtin_ia32_movmskps256)
 #define X86_RUNTIME
 #endif
+#endif
+
+// For large functions that need not be inlined. A CPU runtime would inline them all, and run slower for the
+// size of the code.
+#ifdef X86_RUNTIME
+#define OUTLINE static __attribute__((noinline))
+#else
+#define OUTLINE static
 #endif
 
 // The agent defines IG_HAS_FMA for a device that fuses in hardware. On any other, `fma` is very slow.

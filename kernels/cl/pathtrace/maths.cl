@@ -5,8 +5,12 @@ INLINE vfloat clamp1(vfloat a, vfloat low, vfloat high) { return min1(max1(a, lo
 
 // Floor, for values that fit an int.
 INLINE vfloat floor1(vfloat a) {
+#ifdef X86_RUNTIME
+    return __builtin_floorf(a);
+#else
     vfloat whole = to_float(to_whole(a));
     return whole - where(a < whole, 1.0f, 0.0f);
+#endif
 }
 
 // 2 to the power of `x`, for `x` up to 0. The relative error is under 2e-6.

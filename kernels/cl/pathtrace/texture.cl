@@ -16,7 +16,7 @@ INLINE TexelPair texel_pair(vfloat at, uint size, uint wrap) {
     if (wrap == REPEAT) at -= floor1(at);
     if (wrap == MIRROR) at = 1.0f - abs1(at - 2.0f * floor1(0.5f * at) - 1.0f);
     // Texel centres are at half-integers. Measure from the centre of the texel before the first.
-    vfloat shifted = clamp1(at, 0.0f, 1.0f) * (float)size + 0.5f;
+    vfloat shifted = clamp1(at, 0.0f, 1.0f) * (float)(int)size + 0.5f;
     vuint next = to_whole(shifted);
     uint before_first = wrap == REPEAT ? size - 1 : 0, after_last = wrap == REPEAT ? 0 : size - 1;
     TexelPair pair = {where(next == 0u, before_first, next - 1u), where(next >= size, after_last, next),

@@ -28,7 +28,12 @@ INLINE uint to_whole(float a) { return (uint)(int)a; }
 // These two give `b` if either is NaN.
 INLINE float min1(float a, float b) { return a < b ? a : b; }
 INLINE float max1(float a, float b) { return a > b ? a : b; }
+
+#ifdef X86_RUNTIME
+INLINE float abs1(float a) { return __builtin_fabsf(a); }
+#else
 INLINE float abs1(float a) { return as_float(as_uint(a) & 0x7fffffffu); }
+#endif
 
 // `a`, negated if `b` has its sign bit set.
 INLINE float flip1(float a, float b) { return as_float(as_uint(a) ^ (as_uint(b) & 0x80000000u)); }
