@@ -30,7 +30,8 @@ OVERLOAD double true_sqrt(double x) { return sqrt(x); }
 #define mad(a, b, c) ((a) * (b) + (c))
 "#;
 
-const SINGLE_KERNELS_START: &str = "SampleRange range = samples_of(params, part, item);";
+/// The line at which the single kernel starts its work.
+const SINGLE_KERNELS_WORK: &str = "Sums sums = sum_samples(params, part, item, header, frames);";
 /// Grey with noise, whose level differs from block to block, so that adaptive sampling stops at many different
 /// points. The small launches of a self-test are computed.
 const MADE_UP_PIXEL: &str = "
@@ -58,11 +59,11 @@ pub fn rewritten(mut source: String) -> String {
     }
     if has("fast_gpu") {
         source =
-            source.replace(SINGLE_KERNELS_START, &format!("{SINGLE_KERNELS_START}{MADE_UP_PIXEL}"));
+            source.replace(SINGLE_KERNELS_WORK, &format!("{MADE_UP_PIXEL}{SINGLE_KERNELS_WORK}"));
     }
     if has("slow_single") {
         let delay = "for (volatile int turn = 0; turn < 200000; turn++) {}";
-        source = source.replace(SINGLE_KERNELS_START, &format!("{SINGLE_KERNELS_START}{delay}"));
+        source = source.replace(SINGLE_KERNELS_WORK, &format!("{delay}{SINGLE_KERNELS_WORK}"));
     }
     if has("hanging") {
         let spin =
